@@ -1,0 +1,27 @@
+"""The two ways Onebeat fails, and how a failure is put into words."""
+
+import re
+
+_PASSWORD = re.compile(r"(?<=://)([^\s:/@]*):\S*@")
+
+
+class SettingsError(ValueError):
+    """A mistake in the settings. The message names the place and the cause."""
+
+
+class Unavailable(Exception):
+    """A store raised, or did not answer in time. The message names the store and the cause."""
+
+
+def redact(text: str) -> str:
+    """Hide the password of every URL in `text`."""
+    return _PASSWORD.sub(r"\1:***@", text)
+
+
+def describe(error: BaseException) -> str:
+    """One line for a log or the ledger, without a statement's parameters or a URL's password."""
+    cause = getattr(error, "orig", None) or error
+    words = redact(" ".join(str(cause)[:2000].replace("\0", " ").split()))[:500]
+    if not isinstance(cause, SettingsError | Unavailable):
+        words = f"{type(cause).__name__}: {words}".removesuffix(": ")
+    return words.encode(errors="replace").decode()
