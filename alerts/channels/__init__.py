@@ -1,0 +1,56 @@
+"""Channels: where messages go. One small class for each service."""
+
+from collections.abc import Mapping
+from importlib import import_module
+from typing import Any, cast
+
+from alerts.channels.channel import TIMEOUT, Channel, ChannelError
+from onebeat.errors import SettingsError, describe
+from onebeat.settings import sections
+
+__all__ = ["TIMEOUT", "Channel", "ChannelError", "load"]
+
+_BUILT_IN = {
+    "apprise": "Apprise",
+    "console": "Console",
+    "discord": "Discord",
+    "email": "Email",
+    "pagerduty": "PagerDuty",
+    "slack": "Slack",
+    "telegram": "Telegram",
+    "webhook": "Webhook",
+}
+
+
+def load(tables: Mapping[str, Any]) -> dict[str, Channel]:
+    """A channel for each `[channels.NAME]`. Imports only the types in use."""
+    return {name: _load(table, f"channels.{name}") for name, table in tables.items()}
+
+
+def _load(table: object, place: str) -> Channel:
+    if not isinstance(table, Mapping):
+        raise SettingsError(f"{place}: must be a table, such as [channels.ops]")
+    if "type" not in table:
+        raise SettingsError(f"{place}.type: is required; write one of {', '.join(_BUILT_IN)}")
+    name = str(sections.expand(table["type"], f"{place}.type")).strip().lower()
+    return sections.parse(_find(name, f"{place}.type"), {**table, "type": name}, place)
+
+
+def _find(name: str, place: str) -> type[Channel]:
+    if name in _BUILT_IN:
+        return cast(type[Channel], getattr(import_module(f"{__name__}.{name}"), _BUILT_IN[name]))
+
+    from importlib.metadata import entry_points
+
+    added = {point.name.lower(): point for point in entry_points(group="onebeat.channels")}
+    if name not in added:
+        known = [*_BUILT_IN, *added]
+        hint = sections.suggest(name, known) or f"; write one of {', '.join(known)}"
+        raise SettingsError(f"{place}: unknown type{hint}")
+    try:
+        found = added[name].load()
+    except Exception as error:
+        raise SettingsError(f"{place}: {name} cannot be loaded: {describe(error)}") from error
+    if not (isinstance(found, type) and issubclass(found, Channel)):
+        raise SettingsError(f"{place}: {added[name].value} is not a subclass of Channel")
+    return found
