@@ -15,7 +15,7 @@ from urllib.request import getproxies, proxy_bypass
 from urllib3.connection import HTTPConnection, HTTPSConnection, ProxyConfig
 from urllib3.util import Url, parse_url
 
-from onebeat.deadlines import within
+from onebeat.threads import within
 
 _PORTS = {"http": 80, "https": 443}
 _MOST_KEPT = 64
