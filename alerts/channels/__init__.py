@@ -4,11 +4,12 @@ from collections.abc import Mapping
 from importlib import import_module
 from typing import Any, cast
 
-from alerts.channels.channel import TIMEOUT, Channel, ChannelError
+from alerts.channels.channel import TIMEOUT, Channel, ChannelError, TextChannel
+from alerts.channels.wording import Text
 from onebeat.errors import SettingsError, describe
 from onebeat.settings import sections
 
-__all__ = ["TIMEOUT", "Channel", "ChannelError", "load"]
+__all__ = ["TIMEOUT", "Channel", "ChannelError", "Text", "TextChannel", "load"]
 
 _BUILT_IN = {
     "apprise": "Apprise",

@@ -4,6 +4,8 @@ from abc import abstractmethod
 from collections.abc import Sequence
 from typing import ClassVar
 
+from alerts.channels import wording
+from alerts.channels.wording import Text
 from alerts.message import Message
 from onebeat.settings.sections import Section
 
@@ -37,3 +39,20 @@ class Channel(Section):
     def send_digest(self, messages: Sequence[Message]) -> None:
         """Send one message that stands for all of `messages`. Called only if `digests` is set."""
         raise NotImplementedError
+
+
+class TextChannel(Channel):
+    """A channel that people read. It lays out one text, for a message and a digest alike."""
+
+    pace: ClassVar[float] = 1.0
+    digests: ClassVar[bool] = True
+
+    @abstractmethod
+    def send_text(self, text: Text) -> None:
+        """Return once the service has accepted `text`, or raise ChannelError."""
+
+    def send(self, message: Message) -> None:
+        self.send_text(wording.single(message))
+
+    def send_digest(self, messages: Sequence[Message]) -> None:
+        self.send_text(wording.digest(messages))

@@ -1,5 +1,6 @@
 """How a message or a digest reads, in plain text. Each channel escapes and lays out the parts."""
 
+import re
 import time
 from collections import defaultdict
 from collections.abc import Callable, Sequence
@@ -7,7 +8,9 @@ from dataclasses import dataclass
 
 from alerts.message import Message
 
+LINK = r"https?://[^\s<>|*`\[\]]*[\w/=]"
 _KINDS_SHOWN = 10
+_MENTION = re.compile(r"(?<![\w/])@(?=\w)|<(?=[!@#])")
 
 
 @dataclass(frozen=True, slots=True)
@@ -20,8 +23,8 @@ class Text:
 
     def fitted(self, limit: int, escape: Callable[[str], str] = str) -> "Text":
         """Escaped, and at most `limit` long with a line break between parts. The body gives way."""
-        headline = fit(self.headline, limit // 4, escape)
-        body_share = min(length(escape(self.body)), limit // 2)
+        headline = fit(self.headline, limit // 2, escape)
+        body_share = min(length(escape(self.body)), (limit - length(headline)) // 2)
         facts = fit(self.facts, limit - 2 - length(headline) - body_share, escape)
         body = fit(self.body, limit - 2 - length(headline) - length(facts), escape)
         return Text(headline, body, facts)
@@ -52,8 +55,8 @@ def digest(messages: Sequence[Message], *, shown: int = 10) -> Text:
     lines = []
     for (state, kind), group in listed:
         examples = group[: max(shown // len(listed), 1)]
-        lines.append(f"[{state}] {fit(one_line(kind), 60)}: {len(group):,}")
-        lines += [f"  • {fit(_example(message), 100)}" for message in examples]
+        lines.append(f"[{state}] {fit(one_line(kind), 50)}: {len(group):,}")
+        lines += [f"  • {fit(_example(message), 90)}" for message in examples]
         if len(group) > len(examples):
             lines.append(f"  … and {len(group) - len(examples):,} more")
     if unlisted:
@@ -63,7 +66,9 @@ def digest(messages: Sequence[Message], *, shown: int = 10) -> Text:
     counts = {"firing": len(messages) - resolved, "resolved": resolved}
     summary = ", ".join(f"{count:,} {word}" for word, count in counts.items() if count)
     worst = ranked[0][0][0]
-    return Text(f"[{worst}] Alert digest: {summary}", "\n".join(lines), "All: onebeat history")
+    return Text(
+        f"[{worst}] Alert digest: {summary}", "\n".join(lines), "`onebeat history` lists them all."
+    )
 
 
 def timestamp(message: Message) -> str:
@@ -72,6 +77,11 @@ def timestamp(message: Message) -> str:
 
 def one_line(text: str) -> str:
     return " ".join(text.split())
+
+
+def without_mentions(text: str) -> str:
+    """`text`, with an invisible character inside each @name or <!channel>, so that none rings."""
+    return _MENTION.sub("\\g<0>\u2060", text)
 
 
 def length(text: str) -> int:
