@@ -1,6 +1,9 @@
 """The two ways Onebeat fails, and how a failure is put into words."""
 
+import contextlib
 import re
+import sys
+from collections.abc import Iterator
 
 _PASSWORD = re.compile(r"(?<=://)([^\s:/@]*):\S*@")
 
@@ -11,6 +14,16 @@ class SettingsError(ValueError):
 
 class Unavailable(Exception):
     """A store raised, or did not answer in time. The message names the store and the cause."""
+
+
+@contextlib.contextmanager
+def exit_on_mistake() -> Iterator[None]:
+    """End the process on a mistake in the settings, with one message and no traceback."""
+    try:
+        yield
+    except SettingsError as error:
+        print(f"Error: {error}", file=sys.__stderr__)
+        raise SystemExit(2) from None
 
 
 def redact(text: str) -> str:

@@ -1,0 +1,85 @@
+"""Claims: one Redis round trip that answers "has someone got this?", for alerts and jobs alike.
+
+A claim is first *leased* to an owner, which proves nothing, since the owner may die. The owner
+then *confirms* it at a mark, and it is *held* against every mark that is no higher. An alert's
+mark is its severity, so a more severe repeat passes. A job's is its window's due time.
+"""
+
+from collections.abc import Iterable, Sequence
+from typing import Final, NamedTuple
+
+from onebeat.redis_client import Argument, Redis, Script
+
+MINE: Final = 1
+THEIRS: Final = 0
+
+_TAKE, _CONFIRM, _RENEW, _PEEK, _VOID = (
+    Script(__file__, name) for name in ("take", "confirm", "renew", "peek", "void")
+)
+
+
+class Hold(NamedTuple):
+    name: str
+    mark: float
+    holder: str
+    ends_at: float
+
+
+class Claim(NamedTuple):
+    mark: float | None
+    holder: str | None
+    owner: str | None
+    leased_until: float
+
+
+class Claims:
+    """The claims of one family, such as "alert" or "job". Each method is one round trip."""
+
+    def __init__(self, redis: Redis, family: str) -> None:
+        self._redis = redis
+        self.prefix = redis.key(f"{family}:")
+
+    def take(
+        self, wanted: Iterable[tuple[str, float, int]], owner: str, lease: float, tally: str = ""
+    ) -> list[str | int]:
+        """For each (name, mark, repeats): its holder if it is held, else MINE or THEIRS.
+
+        The repeats of a held claim are added to the hash `tally`, under its holder.
+        """
+        keys: list[str] = []
+        args: list[Argument] = [owner, int(lease * 1000), tally]
+        for name, mark, repeats in wanted:
+            keys.append(self.prefix + name)
+            args += mark, repeats
+        answers: list[str | int] = self._redis.run(_TAKE, keys, args)
+        self._redis.set_clock(int(answers.pop(0)) / 1000)
+        return answers
+
+    def confirm(self, holds: Sequence[Hold], owner: str) -> list[bool]:
+        """Hold each claim that `owner` still has, and end its lease."""
+        args: list[Argument] = [owner]
+        for hold in holds:
+            args += hold.mark, hold.holder, int(hold.ends_at * 1000)
+        keys = self._keys(hold.name for hold in holds)
+        return list(map(bool, self._redis.run(_CONFIRM, keys, args)))
+
+    def renew(self, names: Iterable[str], owner: str, lease: float) -> list[bool]:
+        """Make each lease that `owner` still has end `lease` seconds from now."""
+        args: list[Argument] = [owner, int(lease * 1000)]
+        return list(map(bool, self._redis.run(_RENEW, self._keys(names), args)))
+
+    def release(self, names: Iterable[str], owner: str) -> list[bool]:
+        return self.renew(names, owner, 0)
+
+    def peek(self, names: Iterable[str]) -> list[Claim]:
+        return [
+            Claim(None if mark is None else float(mark), holder, owner, int(until or 0) / 1000)
+            for mark, holder, owner, until in self._redis.run(_PEEK, self._keys(names))
+        ]
+
+    def void(self, names: Iterable[str]) -> list[float]:
+        """Free each claim, whoever has it. Returns when each last turned a repeat away, or 0."""
+        return [seen / 1000 for seen in self._redis.run(_VOID, self._keys(names))]
+
+    def _keys(self, names: Iterable[str]) -> list[str]:
+        return [self.prefix + name for name in names]

@@ -1,0 +1,73 @@
+"""Makes a Celery app host Onebeat's tasks, jobs and sweep."""
+
+import logging
+from importlib.metadata import entry_points
+from types import ModuleType
+from typing import TYPE_CHECKING, Any
+
+from onebeat import runtime
+from onebeat.errors import SettingsError, Unavailable, exit_on_mistake
+from onebeat.settings import Settings
+
+if TYPE_CHECKING:
+    from celery import Celery
+
+    from onebeat.jobs import Job
+
+log = logging.getLogger(__name__)
+
+
+def parts() -> list[ModuleType]:
+    """The packages built on this one. Each has `jobs`, `install` and `prune`."""
+    return [point.load() for point in entry_points(group="onebeat.parts")]
+
+
+def jobs(settings: Settings) -> "list[Job]":
+    """Reconcile and the checks, as the settings describe them."""
+    return [job for part in parts() for job in part.jobs(settings)]
+
+
+def install(app: "Celery[Any]") -> None:
+    """Add Onebeat's tasks and jobs to `app`, and the sweep to its beats.
+
+    Nothing is read until the app is finalised, so this may come before its configuration.
+    """
+    from celery import signals
+
+    from onebeat.jobs.task import host, keep_reconnecting
+
+    def add_tasks(**_: Any) -> None:
+        try:
+            keep_reconnecting(app)
+            for part in parts():
+                part.install(app)
+            for job in jobs(runtime.current().settings):
+                host(app, job)
+        except SettingsError as error:  # A web process need not have the jobs' secrets.
+            log.info("Onebeat's jobs are not registered: %s", error)
+
+    def start(sender: Any, **_: Any) -> None:
+        if sender.app is app:
+            with exit_on_mistake():
+                _prepare()
+
+    runtime.adopt(app)
+    if app.finalized:
+        add_tasks()
+    else:
+        app.on_after_finalize.connect(add_tasks, weak=False)
+    signals.worker_init.connect(start, weak=False)
+    signals.beat_init.connect(start, weak=False)
+    # A pool's child leaves through os._exit, which runs no exit handler.
+    signals.worker_process_shutdown.connect(lambda **_: runtime.reset(), weak=False)
+
+
+def _prepare() -> None:
+    """Refuse bad settings and migrate. A store that is down does not stop the start."""
+    current = runtime.current()
+    jobs(current.settings)
+    _ = current.redis
+    try:
+        current.ledger.migrate()
+    except Unavailable:
+        log.warning("Starting without the ledger; it will be used as soon as it answers")

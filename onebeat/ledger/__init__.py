@@ -1,0 +1,80 @@
+"""The ledger: Onebeat's own SQL tables, behind calls that have deadlines."""
+
+import time
+from typing import TypeVar
+
+import sqlalchemy as sa
+
+from onebeat.breaker import Breaker
+from onebeat.errors import Unavailable, describe
+from onebeat.ledger import migrations
+from onebeat.ledger.drivers import Work, driver_for
+from onebeat.ledger.schema import identity
+
+T = TypeVar("T")
+
+DEADLINE = 5.0
+_MIGRATION_DEADLINE = 60.0
+
+
+class Ledger:
+    """Raises `Unavailable` for anything but a timely answer. Safe to share between threads.
+
+    `work` gets a connection and returns plain values or fetched rows. It may be called again, and
+    on another thread, so it does nothing but SQL, and never calls the ledger itself.
+    """
+
+    def __init__(self, database_url: str) -> None:
+        self._driver = driver_for(database_url)
+        self._breaker = Breaker("The ledger", self._probe, pause=0.25)
+        self._migrated = False
+
+    @property
+    def up(self) -> bool:
+        """False from a failure until the ledger is seen to answer again."""
+        return self._breaker.fault is None
+
+    def write(self, work: Work[T], timeout: float = DEADLINE) -> T:
+        """Run `work` in one transaction, and commit it durably."""
+        return self._run(work, True, timeout)
+
+    def read(self, work: Work[T], timeout: float = DEADLINE) -> T:
+        """Run `work` outside a transaction."""
+        return self._run(work, False, timeout)
+
+    def identity(self) -> str:
+        """A random name that this ledger was given when it was made."""
+        return str(self.read(lambda db: db.scalar(sa.select(identity.c.id))))
+
+    def migrate(self) -> str:
+        """Create or upgrade the tables, as the first use does. Returns the ledger's revision."""
+        return self.read(migrations.revision)
+
+    def close(self) -> None:
+        self._breaker.close()
+        self._driver.close()
+
+    def _run(self, work: Work[T], write: bool, timeout: float) -> T:
+        self._breaker.check()
+        try:
+            self._migrate_once(timeout)
+            return self._driver.run(work, write, time.monotonic() + timeout)
+        except sa.exc.IntegrityError:
+            raise
+        except sa.exc.DataError as error:  # The fault is in this work, not in the server.
+            raise Unavailable(f"The ledger refused a value: {describe(error)}") from None
+        except self._driver.failures as error:
+            self._migrated = False
+            self._driver.forget_connections()
+            raise self._breaker.trip(error) from None
+
+    def _migrate_once(self, timeout: float) -> None:
+        if not self._migrated:
+            if self._driver.run(migrations.are_due, False, time.monotonic() + timeout):
+                self._driver.run(migrations.upgrade, True, time.monotonic() + _MIGRATION_DEADLINE)
+            self._migrated = True
+
+    def _probe(self) -> None:
+        self._migrate_once(DEADLINE)
+        touch = sa.update(identity).values(id=identity.c.id)
+        self._driver.run(lambda db: db.execute(touch).close(), True, time.monotonic() + DEADLINE)

@@ -1,0 +1,214 @@
+"""The ledger's connections, and all that differs between SQLite and PostgreSQL."""
+
+import contextlib
+import os
+import sqlite3
+import time
+import weakref
+from collections.abc import Callable
+from pathlib import Path
+from queue import Empty, SimpleQueue
+from typing import Any, TypeVar
+
+import sqlalchemy as sa
+
+from onebeat.errors import SettingsError, describe
+from onebeat.threads import within
+
+T = TypeVar("T")
+Work = Callable[[sa.Connection], T]
+
+
+class Driver:
+    """Runs work on one of a few kept connections, which are opened when first needed."""
+
+    begin: str
+    size: int
+
+    def __init__(self, url: sa.URL, **connect_args: Any) -> None:
+        self._engine = sa.create_engine(
+            url,
+            poolclass=sa.NullPool,
+            pool_reset_on_return=None,  # A forked child must not talk on what it drops.
+            isolation_level="AUTOCOMMIT",
+            hide_parameters=True,
+            connect_args=connect_args,
+        )
+        self.failures = (sa.exc.DBAPIError, self._engine.dialect.loaded_dbapi.Error, OSError)
+        self._slots = self._empty_slots()
+
+    def run(self, work: Work[T], write: bool, deadline: float) -> T:
+        raise NotImplementedError
+
+    def forget_connections(self) -> None:
+        """Make sure that the next work does not wait on a connection that has failed."""
+
+    def _empty_slots(self) -> SimpleQueue[sa.Connection | None]:
+        slots: SimpleQueue[sa.Connection | None] = SimpleQueue()
+        for _ in range(self.size):
+            slots.put(None)
+        return slots
+
+    def close(self) -> None:
+        for _ in range(self.size):
+            with contextlib.suppress(Empty):
+                if db := self._slots.get_nowait():
+                    db.invalidate()
+                self._slots.put(None)
+
+    def _connect(self) -> sa.Connection:
+        raise NotImplementedError
+
+    def _before_commit(self, deadline: float) -> None:
+        """The last moment at which the work can be undone."""
+
+    def _attempt(self, work: Work[T], write: bool, deadline: float) -> T:
+        slots = self._slots
+        try:
+            db = slots.get(timeout=max(deadline - time.monotonic(), 0))
+        except Empty:
+            raise TimeoutError("no answer in time") from None
+        raw: Any = None
+        try:
+            db = db or self._connect()
+            if not write:
+                return work(db)
+            raw = db.connection.driver_connection
+            raw.execute(self.begin)
+            result = work(db)
+            self._before_commit(deadline)
+            self._commit(raw)
+            return result
+        except BaseException:
+            try:
+                if raw:
+                    raw.rollback()
+            except Exception:
+                db = None
+            raise
+        finally:
+            slots.put(db if db and not db.invalidated else None)
+
+    def _commit(self, raw: Any) -> None:
+        raw.commit()
+
+
+class SQLite(Driver):
+    """One connection a process, on the caller's thread: only the file's lock can keep it."""
+
+    begin = "BEGIN IMMEDIATE"
+    size = 1
+
+    def __init__(self, url: sa.URL) -> None:
+        if url.database in (None, "", ":memory:"):
+            raise SettingsError("database_url: must name a file, as in sqlite:///ledger.db")
+        self._folder = Path(url.database or "").parent
+        super().__init__(url, timeout=0, check_same_thread=False)
+        _open_files.add(self)
+
+    def run(self, work: Work[T], write: bool, deadline: float) -> T:
+        # SQLite's own wait backs off to 100 ms, which starves one writer beside a busy one.
+        pause = 0.0001
+        while True:
+            try:
+                return self._attempt(work, write, deadline)
+            except (sqlite3.OperationalError, sa.exc.OperationalError) as error:
+                code = getattr(getattr(error, "orig", error), "sqlite_errorcode", 0)
+                if code & 0xFF != sqlite3.SQLITE_BUSY or time.monotonic() > deadline:
+                    raise
+            time.sleep(pause)
+            pause = min(pause * 1.2, 0.002)
+
+    def _connect(self) -> sa.Connection:
+        self._folder.mkdir(parents=True, exist_ok=True)
+        db = self._engine.connect()
+        try:
+            db.exec_driver_sql("PRAGMA journal_mode = WAL").close()
+            db.exec_driver_sql("PRAGMA synchronous = FULL")
+        except BaseException:
+            db.close()
+            raise
+        return db
+
+
+class PostgreSQL(Driver):
+    """On another thread, because libpq cannot time out a server that has stopped answering."""
+
+    begin = "BEGIN"
+    size = 4
+
+    def __init__(self, url: sa.URL) -> None:
+        super().__init__(url, **({} if "connect_timeout" in url.query else {"connect_timeout": 3}))
+
+    def run(self, work: Work[T], write: bool, deadline: float) -> T:
+        return within(deadline - time.monotonic(), lambda: self._insist(work, write, deadline))
+
+    def forget_connections(self) -> None:
+        self._slots = self._empty_slots()
+
+    def _insist(self, work: Work[T], write: bool, deadline: float) -> T:
+        """Try again after a deadlock, or on an idle connection that a restart has killed."""
+        operational = (self._engine.dialect.loaded_dbapi.OperationalError, sa.exc.OperationalError)
+        for _ in range(self.size):
+            with contextlib.suppress(*operational):
+                return self._attempt(work, write, deadline)
+            self._before_commit(deadline)
+        return self._attempt(work, write, deadline)
+
+    def _before_commit(self, deadline: float) -> None:
+        if time.monotonic() > deadline:  # The caller has gone on as if this had failed.
+            raise TimeoutError("no answer in time")
+
+    def _commit(self, raw: Any) -> None:
+        try:
+            raw.commit()
+        except Exception as error:  # It may have gone through, so it must not be tried again.
+            raise ConnectionError(f"a commit is in doubt: {describe(error)}") from None
+
+    def _connect(self) -> sa.Connection:
+        db = self._engine.connect()
+        # A replica that is cut off must not keep its row locks until TCP notices.
+        db.exec_driver_sql("SET idle_in_transaction_session_timeout = '5s'")
+        return db
+
+
+def driver_for(database_url: str) -> Driver:
+    try:
+        url = sa.make_url(database_url)
+        return SQLite(url) if url.get_backend_name() == "sqlite" else PostgreSQL(url)
+    except ImportError as error:
+        raise SettingsError(
+            f"database_url: {error}; install Onebeat with its `postgres` extra"
+        ) from None
+    except sa.exc.ArgumentError as error:
+        raise SettingsError(f"database_url: {describe(error)}") from None
+
+
+# A child inherits SQLite's record of the file's locks but not the locks, and may then corrupt
+# it even through a new connection. So none is open during a fork.
+_open_files: weakref.WeakSet[SQLite] = weakref.WeakSet()
+_paused: list[SQLite] = []
+
+
+def _close_before_fork() -> None:
+    for driver in list(_open_files):
+        db = driver._slots.get()
+        _paused.append(driver)
+        if db:
+            db.invalidate()
+
+
+def _resume_after_fork() -> None:
+    while _paused:
+        _paused.pop()._slots.put(None)
+
+
+def _forget_after_fork() -> None:
+    _paused.clear()
+    for driver in _open_files:
+        driver._slots = driver._empty_slots()
+
+
+os.register_at_fork(
+    before=_close_before_fork, after_in_parent=_resume_after_fork, after_in_child=_forget_after_fork
+)

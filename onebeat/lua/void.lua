@@ -1,0 +1,11 @@
+-- Free claims, whoever has them. `seen` stays, so that this can be done again after a crash.
+--
+-- KEYS  the claims, laid out as in take.lua
+--
+-- Returns when each last turned a repeat away (ms), or 0.
+local answers = {}
+for i, key in ipairs(KEYS) do
+  answers[i] = tonumber(redis.call('HGET', key, 'seen')) or 0
+  redis.call('HDEL', key, 'mark', 'holder', 'owner', 'until')
+end
+return answers

@@ -1,0 +1,89 @@
+"""The top level of the settings."""
+
+from typing import Annotated, Any, Self
+from urllib.parse import urlsplit
+
+from pydantic import AfterValidator, field_validator, model_validator
+
+from onebeat.settings.sections import Duration, OneOrMore, Section, Severity, suggest
+
+
+def url_of(*schemes: str) -> AfterValidator:
+    """Checks a URL's scheme and port. The message never quotes it: it may hold a password."""
+
+    def check(url: str) -> str:
+        for one in url.split(";") if url.startswith("sentinel") else [url]:
+            scheme, separator, _ = one.partition("://")
+            if not separator or scheme.partition("+")[0] not in schemes:
+                raise ValueError("must begin with " + " or ".join(f"{s}://" for s in schemes))
+            try:
+                _ = urlsplit(one).port
+            except ValueError:
+                raise ValueError(
+                    "has a malformed host or port; in a password, percent-encode / ? # [ and ]"
+                ) from None
+        return url
+
+    return AfterValidator(check)
+
+
+REDIS_SCHEMES = ("redis", "rediss", "sentinel", "unix")
+
+
+class Kind(Section):
+    severity: Severity | None = None
+    window: Duration | None = None
+
+
+class Route(Section):
+    """Sends the alerts that meet all its conditions to `channels`."""
+
+    channels: OneOrMore[str]
+    kind: OneOrMore[str] = []
+    severity: OneOrMore[Severity] = []
+    labels: dict[str, OneOrMore[str]] = {}
+
+
+class Settings(Section):
+    redis_url: Annotated[str, url_of(*REDIS_SCHEMES)]
+    database_url: Annotated[str, url_of("sqlite", "postgresql", "postgres")]
+    broker_url: str | None = None
+    app_database_url: str | None = None
+    sentinel_master: str | None = None
+    sentinel_password: str | None = None
+    namespace: str = "onebeat"
+    retention: Duration = 30 * 86400.0
+    heartbeat_url: Annotated[str, url_of("https", "http")] | None = None
+    token: str | None = None
+    kinds: dict[str, Kind] = {}
+    routes: list[Route] = []
+    default_channels: OneOrMore[str] = []
+
+    # Parsed by the packages that use them, so a process needs only the secrets that it uses.
+    channels: dict[str, dict[str, Any]] = {}
+    checks: dict[str, dict[str, Any]] = {}
+    reconcile: dict[str, Any] | None = None
+
+    @field_validator("namespace")
+    @classmethod
+    def _is_a_word(cls, namespace: str) -> str:
+        if not (namespace.isascii() and namespace.translate({45: "", 46: "", 95: ""}).isalnum()):
+            raise ValueError("may hold only letters, digits, '-', '.' and '_'")
+        return namespace
+
+    @model_validator(mode="after")
+    def _sentinel_has_a_master(self) -> Self:
+        urls = (self.redis_url, self.broker_url or "")
+        if not self.sentinel_master and any(url.startswith("sentinel") for url in urls):
+            raise ValueError("sentinel_master: is required with a sentinel:// URL")
+        return self
+
+    @model_validator(mode="after")
+    def _routes_lead_somewhere(self) -> Self:
+        named = {f"routes.{i}.channels": route.channels for i, route in enumerate(self.routes)}
+        for place, names in (named | {"default_channels": self.default_channels}).items():
+            for name in names:
+                if name not in self.channels:
+                    hint = suggest(name, list(self.channels))
+                    raise ValueError(f"{place}: there is no channel named {name!r}{hint}")
+        return self
