@@ -1,0 +1,50 @@
+"""Alerts that go out once across replicas, and go out anyway when a store is down."""
+
+from collections.abc import Iterable, Mapping
+from datetime import timedelta
+from typing import Any
+
+from alerts.admission import admit
+from alerts.alert import Alert, Outcome
+
+__all__ = ["Alert", "Outcome", "asend", "resolve", "send", "send_many"]
+
+
+def send(
+    kind: str,
+    subject: object = None,
+    title: str = "",
+    *,
+    body: str = "",
+    severity: str | None = None,
+    window: float | str | timedelta | None = None,
+    labels: Mapping[str, object] | None = None,
+) -> Outcome:
+    """Raise an alert. Takes bounded time, and raises only for bad arguments or bad settings."""
+    return admit((Alert(kind, subject, title, body, severity, window, labels),))[0]
+
+
+def send_many(alerts: Iterable[Alert]) -> list[Outcome]:
+    """Raise alerts in batches, and return their outcomes in the same order.
+
+    If one is bad, the others are still raised, and then the error names its position.
+    """
+    return admit(alerts)
+
+
+async def asend(kind: str, subject: object = None, title: str = "", **more: Any) -> Outcome:
+    """`send`, without blocking the event loop."""
+    import asyncio
+
+    return await asyncio.to_thread(send, kind, subject, title, **more)
+
+
+def resolve(kind: str, subject: object = None) -> Outcome:
+    """End an alert: tell the channels that got it, and let the next one through at once.
+
+    With no subject, this ends every alert of the kind that has none. If nothing is firing, nothing
+    is sent and the status is "duplicate".
+    """
+    from alerts import resolution
+
+    return resolution.resolve(kind, subject)

@@ -50,7 +50,8 @@ def spell(length: float) -> str:
     """`length` seconds in its two largest units, such as "1h30m"."""
     if length < 10:
         return f"{round(length, 2):g}s"
-    left, parts = round(length), []
+    left = round(length)
+    parts: list[str] = []
     for unit in "dhms":
         count, left = divmod(left, int(_UNITS[unit]))
         if count or parts:

@@ -1,6 +1,7 @@
 """The four severities. P0 is the most severe."""
 
 LEVELS = {"P3": 0, "P2": 1, "P1": 2, "P0": 3}
+NAMES = {level: name for name, level in LEVELS.items()}
 
 
 def read(value: object) -> str:

@@ -1,10 +1,11 @@
 """What all the ledger's tables share. Each package declares its own on `metadata`."""
 
-from typing import Any
+from typing import Any, TypeAlias
 
 import sqlalchemy as sa
 
 metadata = sa.MetaData()
+Row: TypeAlias = "sa.Row[*tuple[Any, ...]]"
 
 # Compared byte by byte on both databases, so that keys sort alike and a prefix is a range.
 Key = sa.Text().with_variant(sa.Text(collation="C"), "postgresql")

@@ -11,7 +11,7 @@ from onebeat.errors import SettingsError
 from onebeat.settings.model import REDIS_SCHEMES, Settings
 from onebeat.settings.sections import expand, validate
 
-__all__ = ["Settings", "load", "path", "read"]
+__all__ = ["Settings", "load", "path", "read", "up_path"]
 
 log = logging.getLogger(__name__)
 
@@ -24,11 +24,17 @@ def path() -> Path:
     return Path(os.environ.get("ONEBEAT_CONFIG") or "onebeat.toml").expanduser().absolute()
 
 
+def up_path() -> Path:
+    """Where `onebeat up`, while it runs, names the stores and channel that it has supplied."""
+    return path().parent / ".onebeat" / "up.toml"
+
+
 def read() -> dict[str, Any]:
     """The settings file as it is written, or nothing if there is none and none was named."""
-    file = path()
-    if not file.exists() and not os.environ.get("ONEBEAT_CONFIG"):
-        return {}
+    return _read(path()) if path().exists() or os.environ.get("ONEBEAT_CONFIG") else {}
+
+
+def _read(file: Path) -> dict[str, Any]:
     try:
         if file.stat().st_size > _LARGEST_FILE:
             raise SettingsError(f"{file}: is larger than 10 MiB")
@@ -43,7 +49,8 @@ def read() -> dict[str, Any]:
 
 def load(celery: Mapping[str, Any] | None = None) -> Settings:
     """The settings in force. `celery` is the configuration of the app that hosts Onebeat."""
-    table = {**((celery or {}).get("onebeat") or {}), **read(), **_overrides()}
+    given = {**((celery or {}).get("onebeat") or {}), **read(), **_overrides()}
+    table = _read(up_path()) | given if up_path().exists() else given
     if celery is not None:
         table = _stand_ins(celery, table) | table
     if not table and not path().exists():

@@ -1,0 +1,73 @@
+"""The second half of admission: make the alert durable, find it a sender, confirm its claim."""
+
+import contextlib
+from collections.abc import Sequence
+
+import sqlalchemy as sa
+
+from alerts import records, routes, text
+from alerts.alert import P0, Outcome, Raised
+from alerts.delivery.wakeup import Waker
+from alerts.memory import Memory
+from alerts.records import Entry, Verdict
+from onebeat.claims import Claims
+from onebeat.errors import Unavailable
+from onebeat.runtime import Runtime
+
+LEDGER_DEADLINE = 1.5
+
+
+class Acceptance:
+    def __init__(self, runtime: Runtime) -> None:
+        self._runtime = runtime
+        self._redis, self._ledger = runtime.redis, runtime.ledger
+        self._claims = Claims(runtime.redis, "alert")
+        self._memory = runtime.part(Memory)
+        self._waker = runtime.part(Waker)
+
+    def accept(self, batch: Sequence[Raised], owner: str) -> dict[str, Outcome]:
+        """The outcome for each key. `owner` may have the lease on its claim."""
+        now = self._redis.now()
+        entries = [self._entry(raised, now) for raised in batch]
+        try:
+            return self.commit(entries, owner)
+        except Unavailable:
+            from alerts.delivery.direct import Direct
+
+            return self._runtime.part(Direct).deliver(entries, owner)
+
+    def commit(self, entries: Sequence[Entry], owner: str, replica: str = "") -> dict[str, Outcome]:
+        """Raises `Unavailable` only if the ledger is."""
+        verdicts = self._record(entries, replica or self._runtime.replica)
+        outcomes = {key: verdict.outcome for key, verdict in verdicts.items()}
+        if accepted := [e for e in entries if outcomes[e.raised.key].status == "accepted"]:
+            for entry in accepted:
+                self._memory.remember(entry.raised, entry.message.id, entry.message.accepted_at)
+            self._waker.wake(urgent=any(entry.raised.level == P0 for entry in accepted))
+        self._confirm(
+            [entry.raised.key for entry in entries if entry.raised.level != P0], verdicts, owner
+        )
+        return outcomes
+
+    def _entry(self, raised: Raised, now: float) -> Entry:
+        message = text.compose(raised, now)
+        channels = routes.channels_for(message, self._runtime.settings, raised.avoid)
+        # A P0 is due by anyone's clock.
+        return Entry(raised, message, channels, due_at=0 if raised.level == P0 else now)
+
+    def _record(self, entries: Sequence[Entry], replica: str) -> dict[str, Verdict]:
+        def work(db: sa.Connection) -> dict[str, Verdict]:
+            return records.record(db, entries, self._redis.now(), replica)
+
+        try:
+            return self._ledger.write(work, LEDGER_DEADLINE)
+        except sa.exc.IntegrityError:  # Another replica has just recorded the same event.
+            return self._ledger.write(work, LEDGER_DEADLINE)
+
+    def _confirm(self, keys: Sequence[str], verdicts: dict[str, Verdict], owner: str) -> None:
+        """If this fails, the lease runs out and the ledger answers for the next repeat."""
+        with contextlib.suppress(Unavailable):
+            if holds := [window for key in keys if (window := verdicts[key].window)]:
+                self._claims.confirm(holds, owner)
+            if unopened := [key for key in keys if not verdicts[key].window]:
+                self._claims.release(unopened, owner)

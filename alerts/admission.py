@@ -1,0 +1,163 @@
+"""The way of an alert, up to the moment at which it is safe: `Admission.decide` is the whole."""
+
+import itertools
+import os
+import threading
+from collections.abc import Iterable, Sequence
+from typing import TYPE_CHECKING
+
+from alerts.alert import BUILT_IN_KINDS, P0, Alert, Outcome, Raised, identify
+from alerts.memory import Memory
+from onebeat import runtime
+from onebeat.errors import SettingsError, Unavailable
+from onebeat.severities import LEVELS
+
+if TYPE_CHECKING:
+    from alerts.acceptance import Acceptance
+
+BATCH = 500
+_LEASE = 5.0
+
+
+def admit(alerts: Iterable[Alert], standing: bool = False) -> list[Outcome]:
+    """Decide each alert, and see to the delivery of those that pass.
+
+    A `standing` alert is a condition that its source finds again on every run. With Redis away
+    it goes only if the ledger has no open window for it, or one outage would repeat them all.
+    """
+    return runtime.current().part(Admission).admit(alerts, standing)
+
+
+class Admission:
+    def __init__(self, runtime: runtime.Runtime) -> None:
+        from alerts import channels, repeats
+        from onebeat.claims import Claims
+
+        settings = runtime.settings
+        if not channels.load(settings.channels):
+            raise SettingsError('channels: none is set; add [channels.NAME] with type = "console"')
+        self._runtime = runtime
+        self._kinds = dict(BUILT_IN_KINDS)
+        for name, kind in settings.kinds.items():
+            usual = identify(Alert(name), BUILT_IN_KINDS)
+            level = LEVELS[kind.severity] if kind.severity else usual.level
+            self._kinds[name] = level, kind.window or usual.window
+        self._claims = Claims(runtime.redis, "alert")
+        self._tally = repeats.tally(runtime.redis)
+        self._memory = runtime.part(Memory)
+        self._owners = map(f"{os.urandom(8).hex()}{{}}".format, itertools.count())
+        # If the first call to Redis hangs, the ledger is needed next: open it meanwhile.
+        self._head_start: threading.Timer | None = threading.Timer(0.1, self._open_ledger)
+
+    def admit(self, alerts: Iterable[Alert], standing: bool) -> list[Outcome]:
+        outcomes: list[Outcome] = []
+        batch: list[Raised] = []
+        mistake: Exception | None = None
+        try:
+            for position, alert in enumerate(alerts):
+                try:
+                    batch.append(identify(alert, self._kinds))
+                except (TypeError, ValueError) as error:
+                    mistake = mistake or _located(error, alert, position)
+                if len(batch) == BATCH:
+                    full, batch = batch, []
+                    outcomes += self._merged(full, standing)
+        finally:  # A source that fails half way has still raised these.
+            outcomes += self._merged(batch, standing)
+        if mistake:
+            raise mistake
+        return outcomes
+
+    def decide(self, batch: Sequence[Raised], standing: bool = False) -> list[Outcome]:
+        """The outcomes of alerts whose keys all differ."""
+        owner = next(self._owners)
+        outcomes = self._ask_redis(batch, owner, standing)
+        if len(outcomes) < len(batch):
+            passed = [raised for raised in batch if raised.key not in outcomes]
+            outcomes |= self._acceptance().accept(passed, owner)
+        return [outcomes[raised.key] for raised in batch]
+
+    def _ask_redis(self, batch: Sequence[Raised], owner: str, standing: bool) -> dict[str, Outcome]:
+        """The proven duplicates. Of the rest, marks those that the ledger may not turn away."""
+        wanted = []
+        for raised in batch:
+            if raised.level == P0:
+                raised.reason, raised.forced = "p0", True
+            else:
+                wanted.append((raised.key, raised.level, raised.times))
+        if not wanted:
+            return {}
+        timer, self._head_start = self._head_start, None
+        if timer:
+            timer.daemon = True
+            timer.start()
+        try:
+            answers = self._claims.take(wanted, owner, _LEASE, self._tally)
+        except Unavailable:
+            now = self._runtime.redis.now()
+            for raised in batch:
+                if raised.level != P0:
+                    raised.reason = "redis_down"
+                    raised.forced = not (standing or self._memory.holder(raised, now))
+            return {}
+        if timer:
+            timer.cancel()
+        return {
+            key: Outcome("duplicate", holder)
+            for (key, _, _), holder in zip(wanted, answers, strict=True)
+            if isinstance(holder, str)
+        }
+
+    def _merged(self, batch: list[Raised], standing: bool) -> list[Outcome]:
+        """`decide`, with the plain repeats within `batch` counted and not asked about."""
+        if len(batch) < 2:
+            return self.decide(batch, standing)
+        rounds: list[list[Raised]] = [[]]
+        latest: dict[str, tuple[Raised, int, int]] = {}
+        places = []
+        for raised in batch:
+            last = latest.get(raised.key)
+            if last and _is_plain_repeat(raised, last[0]):
+                last[0].times += 1
+            else:
+                depth = last[1] + 1 if last else 0
+                if depth == len(rounds):
+                    rounds.append([])
+                last = latest[raised.key] = raised, depth, len(rounds[depth])
+                rounds[depth].append(raised)
+            places.append(last)
+        decided = [self.decide(one_each, standing) for one_each in rounds]
+        outcomes = []
+        for raised, (first, depth, index) in zip(batch, places, strict=True):
+            outcome = decided[depth][index]
+            is_repeat = raised is not first and outcome.status == "accepted"
+            outcomes.append(Outcome("duplicate", outcome.id) if is_repeat else outcome)
+        return outcomes
+
+    def _acceptance(self) -> "Acceptance":
+        """Imported late: a repeat needs no SQL."""
+        from alerts.acceptance import Acceptance
+
+        return self._runtime.part(Acceptance)
+
+    def _open_ledger(self) -> None:
+        try:
+            self._acceptance()
+            self._runtime.ledger.migrate()
+        except (SettingsError, Unavailable):
+            pass  # The caller meets the same error next.
+
+
+def _is_plain_repeat(raised: Raised, first: Raised) -> bool:
+    """Whether every rule, silences included, must treat the two alike."""
+    return (
+        raised.level == first.level != P0
+        and raised.alert.labels == first.alert.labels
+        and raised.alert.id == first.alert.id
+    )
+
+
+def _located(error: Exception, alert: object, position: int) -> Exception:
+    if not isinstance(alert, Alert):
+        error = TypeError(f"expected an alerts.Alert, not {type(alert).__name__}")
+    return type(error)(f"alert {position}: {error}") if position else error

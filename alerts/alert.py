@@ -1,0 +1,97 @@
+"""An alert, and the one function that gives it a key and a window."""
+
+import hashlib
+from collections.abc import Mapping
+from dataclasses import dataclass
+from datetime import timedelta
+from functools import lru_cache
+from typing import Literal, NamedTuple
+
+from onebeat import durations, severities
+from onebeat.severities import LEVELS
+
+P0 = LEVELS["P0"]
+LONGEST_KIND = 200
+_LONGEST_PLAIN_SUBJECT = 200
+_ORDINARY = (LEVELS["P2"], 15 * 60.0)
+BUILT_IN_KINDS = {"low_credits": (LEVELS["P2"], 24 * 3600.0)}
+
+Status = Literal["accepted", "duplicate", "silenced", "failed"]
+Reason = Literal["first", "p0", "redis_down", "ledger_down", "reopened", "resolve"]
+
+
+class Alert(NamedTuple):
+    kind: str
+    subject: object = None
+    title: str = ""
+    body: str = ""
+    severity: str | None = None
+    window: float | str | timedelta | None = None
+    labels: Mapping[str, object] | None = None
+    id: str | None = None
+    """Names one event. An alert whose id was accepted before is a duplicate, even a P0."""
+
+
+class Outcome(NamedTuple):
+    status: Status
+    id: str | None = None
+    """The id of this alert, or of the one that it repeats, or of the silence that held it."""
+    reason: str = ""
+
+
+@dataclass(slots=True)
+class Raised:
+    """An alert on its way through admission."""
+
+    alert: Alert
+    key: str
+    level: int
+    window: float
+    times: int = 1
+    reason: Reason = "first"
+    forced: bool = False
+    """Whether it goes even if the ledger has an open window for its key."""
+    avoid: str | None = None
+    """A channel that is known not to work."""
+
+
+def identify(alert: Alert, kinds: Mapping[str, tuple[int, float]]) -> Raised:
+    """`alert` with its key, level and window. `kinds` gives each kind's usual level and window."""
+    kind, subject, title, _, severity, window, labels, event = alert
+    key = key_of(kind, subject, title)
+    level, length = kinds.get(kind, _ORDINARY)
+    if severity is not None:
+        level = LEVELS[severities.read(severity)]
+    if window is not None:
+        length = _length(window) if isinstance(window, str) else durations.seconds(window)
+    if labels is not None and not isinstance(labels, Mapping):
+        raise TypeError(f"labels must be a mapping, not {type(labels).__name__}")
+    if event is not None and not _is_a_name(event):
+        raise ValueError(f"an id must be 1 to {LONGEST_KIND} printable characters")
+    return Raised(alert, key, level, length)
+
+
+def key_of(kind: str, subject: object = None, title: object = "") -> str:
+    """What makes two alerts the same. The title counts only where there is no subject."""
+    if not _is_a_name(kind):
+        raise ValueError(f"a kind must be 1 to {LONGEST_KIND} printable characters: {kind!r:.60}")
+    text = "" if subject is None else str(subject)
+    mark, text = (":", text) if text else ("#", str(title or ""))
+    if len(text) > _LONGEST_PLAIN_SUBJECT or not text.isprintable():
+        mark = "~" if mark == ":" else "$"
+        text = hashlib.sha256(text.encode(errors="surrogatepass")).hexdigest()
+    # The length keeps ("a:b", "c") apart from ("a", "b:c").
+    return f"{len(kind)}:{kind}{mark}{text}"
+
+
+def key_range(kind: str, subjectless: bool = False) -> tuple[str, str]:
+    """The bounds, first inclusive and last exclusive, of the keys of a kind."""
+    stem = key_of(kind)[:-1]
+    return f"{stem}#", stem + ("%" if subjectless else "\x7f")
+
+
+def _is_a_name(text: object) -> bool:
+    return isinstance(text, str) and 0 < len(text) <= LONGEST_KIND and text.isprintable()
+
+
+_length = lru_cache(maxsize=256)(durations.seconds)

@@ -1,0 +1,1 @@
+"""Getting accepted alerts to their channels."""

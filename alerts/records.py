@@ -1,0 +1,197 @@
+"""The transaction that accepts alerts: it opens their windows and queues their deliveries."""
+
+import json
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from functools import cache
+from typing import Any, NamedTuple
+
+import sqlalchemy as sa
+
+from alerts import repeats, silences
+from alerts.alert import Outcome, Raised
+from alerts.message import Message
+from alerts.tables import PENDING, alerts, deliveries, windows
+from onebeat.claims import Hold
+from onebeat.ledger.schema import Row, upsert
+
+RETRY_FOR = 24 * 3600.0
+
+
+@dataclass(slots=True)
+class Entry:
+    """An alert that Redis did not turn away, ready to be written."""
+
+    raised: Raised
+    message: Message
+    channels: Sequence[str]
+    due_at: float
+    delivered: dict[str, float] = field(default_factory=dict)
+    """The channels that took it, and when, while the ledger was down."""
+
+
+class Verdict(NamedTuple):
+    outcome: Outcome
+    window: Hold | None = None
+
+
+def record(
+    db: sa.Connection, entries: Sequence[Entry], now: float, replica: str
+) -> dict[str, Verdict]:
+    """The verdict for each key. Keys are taken in order, so that two batches cannot deadlock."""
+    entries = sorted(entries, key=lambda entry: entry.raised.key)
+    verdicts = _seen_before(db, entries)
+    verdicts |= _silenced(db, [e for e in entries if e.raised.key not in verdicts], now)
+    if rest := [entry for entry in entries if entry.raised.key not in verdicts]:
+        verdicts |= _open_windows(db, rest, replica)
+    for entry in entries:
+        for channel, at in entry.delivered.items():
+            mine = deliveries.c.alert_id == entry.message.id, deliveries.c.channel == channel
+            done = {"state": "delivered", "finished_at": at, "replica": replica, "token": None}
+            db.execute(deliveries.update().where(*mine, PENDING).values(done))
+    return verdicts
+
+
+def alert_row(message: Message, **more: Any) -> dict[str, Any]:
+    return {
+        "id": message.id,
+        "key": message.key,
+        "kind": message.kind,
+        "subject": message.subject,
+        "severity": message.severity,
+        "title": message.title,
+        "body": message.body,
+        "labels": json.dumps(message.labels) if message.labels else "{}",
+        "is_resolve": message.resolved,
+        "closes": json.dumps(message.closes) if message.closes else None,
+        "accepted_at": message.accepted_at,
+        **more,
+    }
+
+
+def delivery_row(message: Message, channel: str, due_at: float) -> dict[str, Any]:
+    urgent = message.severity == "P0"
+    return {
+        "alert_id": message.id,
+        "key": message.key,
+        "channel": channel,
+        "is_resolve": message.resolved,
+        "urgent": urgent,
+        "overtakes": urgent and not message.resolved,
+        "state": "pending",
+        "due_at": due_at,
+        "expires_at": message.accepted_at + RETRY_FOR,
+        "failures": 0,
+    }
+
+
+def message_of(row: Row, repeats: int = 0) -> Message:
+    """The message of a row that begins with the columns of `MESSAGE`."""
+    alert_id, key, kind, subject, severity, title, at, body, labels, resolved, closes = row[:11]
+    labels = {} if labels == "{}" else json.loads(labels)
+    closes = tuple(json.loads(closes)) if closes else ()
+    return Message(
+        alert_id, key, kind, subject, severity, title, at, body, labels, resolved, repeats, closes
+    )
+
+
+MESSAGE = alerts.c[
+    "id", "key", "kind", "subject", "severity", "title", "accepted_at", "body", "labels",
+    "is_resolve", "closes",
+]  # fmt: skip
+ADD_ALERTS, ADD_DELIVERIES = alerts.insert(), deliveries.insert()
+
+
+def _seen_before(db: sa.Connection, entries: Sequence[Entry]) -> dict[str, Verdict]:
+    named = [entry.message for entry in entries if entry.raised.alert.id]
+    if not named:
+        return {}
+    seen = set(db.scalars(sa.select(alerts.c.id).where(alerts.c.id.in_([m.id for m in named]))))
+    return {m.key: Verdict(Outcome("duplicate", m.id)) for m in named if m.id in seen}
+
+
+def _silenced(db: sa.Connection, entries: Sequence[Entry], now: float) -> dict[str, Verdict]:
+    verdicts, held = {}, []
+    for silence in silences.active(db, now):
+        for entry in entries:
+            message = entry.message
+            if message.key not in verdicts and not entry.delivered and silence.holds(message):
+                verdicts[message.key] = Verdict(Outcome("silenced", silence.id, silence.reason))
+                held.append((message, silence.id, entry.raised.times))
+    if held:
+        silences.note_held(db, held, now)
+    return verdicts
+
+
+def _open_windows(db: sa.Connection, entries: Sequence[Entry], replica: str) -> dict[str, Verdict]:
+    wanted = [
+        {
+            "key": entry.raised.key,
+            "alert_id": entry.message.id,
+            "level": entry.raised.level,
+            "opened_at": entry.message.accepted_at,
+            "ends_at": entry.message.accepted_at + entry.raised.window,
+            "firing": True,
+        }
+        for entry in entries
+    ]
+    opened = {row[0]: row[1] for row in db.execute(_open(db.dialect.name), wanted).all()}
+    taken = [row["key"] for row in wanted if row["key"] not in opened]
+    standing = (
+        {row[0]: Hold(*row) for row in db.execute(_STANDING, {"keys": taken})} if taken else {}
+    )
+
+    verdicts, rows, queued, repeated = {}, [], [], {}
+    for entry in entries:
+        raised, message = entry.raised, entry.message
+        ends_at = message.accepted_at + raised.window
+        hold = standing.get(raised.key) or Hold(raised.key, raised.level, message.id, ends_at)
+        if raised.key in opened or raised.forced or entry.delivered:
+            verdicts[raised.key] = Verdict(Outcome("accepted", message.id), hold)
+            facts = {"reason": raised.reason, "replica": replica, "repeats": raised.times - 1}
+            rows.append(
+                alert_row(message, ends_at=ends_at, previous_id=opened.get(raised.key), **facts)
+            )
+            queued += [delivery_row(message, channel, entry.due_at) for channel in entry.channels]
+        else:
+            verdicts[raised.key] = Verdict(Outcome("duplicate", hold.holder), hold)
+            repeated[hold.holder] = raised.times
+    if urgent := [row["key"] for row in rows if row["severity"] == "P0"]:
+        db.execute(_HURRY, {"keys": urgent})
+    if rows:
+        db.execute(ADD_ALERTS, rows)
+        db.execute(ADD_DELIVERIES, queued)
+    if repeated:
+        repeats.add(db, repeated)
+    return verdicts
+
+
+@cache
+def _open(dialect: str) -> Any:
+    """Takes each key unless its window is still open and at least as severe."""
+    insert = upsert(dialect, windows)
+    old, new = windows.c, insert.excluded
+    changes = {name: new[name] for name in ("alert_id", "level", "opened_at", "ends_at", "firing")}
+    return insert.on_conflict_do_update(
+        index_elements=["key"],
+        set_=changes | {"previous_id": old.alert_id},
+        where=(old.ends_at <= new.opened_at) | (old.level < new.level) | ~old.firing,
+    ).returning(old.key, old.previous_id)
+
+
+_KEYS: sa.BindParameter[Any] = sa.bindparam("keys", expanding=True)
+_STANDING = sa.select(*windows.c["key", "level", "alert_id", "ends_at"]).where(
+    windows.c.key.in_(_KEYS)
+)
+
+# A P0 must follow a resolve of its key, or the resolve would end it. So that goes first, now.
+_RESOLVING = sa.select(deliveries.c.key).where(
+    PENDING, deliveries.c.is_resolve, deliveries.c.key.in_(_KEYS)
+)
+_HURRY = (
+    deliveries.update()
+    .where(PENDING, deliveries.c.key.in_(_RESOLVING.correlate(None)))
+    .values(
+        urgent=True, due_at=sa.case((deliveries.c.token.is_(None), 0), else_=deliveries.c.due_at)
+    )
+)

@@ -1,0 +1,29 @@
+"""Removes old alerts from the ledger, but never an open window or an undelivered alert."""
+
+import sqlalchemy as sa
+
+from alerts.tables import PENDING, alerts, attempts, deliveries, silenced, silences, windows
+
+
+def prune(db: sa.Connection, before: float, limit: int) -> int:
+    """Remove up to `limit` alerts whose windows ended before `before`. Returns how many."""
+    unfinished = sa.exists().where(
+        deliveries.c.alert_id == alerts.c.id,
+        PENDING | (deliveries.c.reported == sa.false()) | (deliveries.c.finished_at >= before),
+    )
+    old = sa.select(alerts.c.id, alerts.c.key).where(
+        alerts.c.accepted_at < before, alerts.c.ends_at < before, ~unfinished
+    )
+    rows = db.execute(old.order_by(alerts.c.accepted_at).limit(limit)).all()
+    if rows:
+        ids, keys = zip(*rows, strict=True)
+        db.execute(windows.delete().where(windows.c.key.in_(keys), windows.c.alert_id.in_(ids)))
+        db.execute(attempts.delete().where(attempts.c.alert_id.in_(ids)))
+        db.execute(deliveries.delete().where(deliveries.c.alert_id.in_(ids)))
+        db.execute(alerts.delete().where(alerts.c.id.in_(ids)))
+    held = sa.select(silenced.c.key).where(silenced.c.last_at < before).limit(limit)
+    forgotten = db.execute(
+        silenced.delete().where(silenced.c.key.in_(held), silenced.c.last_at < before)
+    )
+    db.execute(silences.delete().where(silences.c.ends_at < before))
+    return max(len(rows), forgotten.rowcount)
