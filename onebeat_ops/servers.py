@@ -27,7 +27,7 @@ class StartError(Exception):
     """A program is missing, or did not come up."""
 
 
-def is_free(port: int) -> bool:
+def _is_free(port: int) -> bool:
     with socket.socket() as probe:
         probe.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
         try:
@@ -37,18 +37,18 @@ def is_free(port: int) -> bool:
     return True
 
 
-def free_port() -> int:
+def free_port(preferred: int | None = None) -> int:
     """A TCP port that is free, and that this function will not give to another process.
 
     A server may bind it seconds later, or die and come back on it. Holding the UDP port of the
     same number reserves it meanwhile, with no lock file to go stale.
     """
     while True:
-        port = random.SystemRandom().choice(_PORTS)
+        port, preferred = preferred or random.SystemRandom().choice(_PORTS), None
         reservation = socket.socket(type=socket.SOCK_DGRAM)
         with contextlib.suppress(OSError):
             reservation.bind((HOST, port))
-            if is_free(port):
+            if _is_free(port):
                 _reservations.append(reservation)
                 if len(_reservations) > 100:
                     _reservations.popleft().close()
@@ -148,13 +148,8 @@ class Process:
         self._signal_group(signal.SIGCONT)
 
     def stop(self, timeout: float = 15) -> None:
-        """Ask it to end, then kill what is left."""
-        if self.alive:
-            self.resume()
-            self.signal(signal.SIGTERM)
-            with contextlib.suppress(subprocess.TimeoutExpired):
-                self.wait(timeout)
-        self.kill()
+        self.resume()
+        stop_all([self], timeout)
 
     def kill(self) -> None:
         if self._guard is None:
@@ -166,6 +161,8 @@ class Process:
         self._child.wait()
 
     def _signal_group(self, number: int) -> None:
+        if self._guard is None:
+            return
         # macOS refuses to signal a group that holds only ended processes.
         with contextlib.suppress(ProcessLookupError, PermissionError):
             os.killpg(self.pid, number)
@@ -175,6 +172,25 @@ class Process:
 
     def __exit__(self, *_: object) -> None:
         self.kill()
+
+
+def stop_all(processes: Sequence[Process], timeout: float = 15) -> None:
+    """Ask them all to end, then kill what is left after `timeout`."""
+    deadline = time.monotonic() + timeout
+    for process in processes:
+        process.signal(signal.SIGTERM)
+    for process in processes:
+        if process.alive:
+            with contextlib.suppress(subprocess.TimeoutExpired):
+                process.wait(deadline - time.monotonic())
+        process.kill()
+
+
+def write_secret(path: Path, text: str) -> None:
+    """Write a file that only its owner can read."""
+    path.parent.mkdir(parents=True, exist_ok=True)
+    path.touch(mode=0o600)
+    path.write_text(text, encoding="utf-8")
 
 
 class PrivateRedis(Process):
@@ -187,10 +203,8 @@ class PrivateRedis(Process):
         self.url = f"redis://{f':{password}@' if password else ''}{HOST}:{self.port}/0"
         # A file, because every user of the machine can read a command line.
         path = folder.absolute() / f"redis-{self.port}.conf"
-        folder.mkdir(parents=True, exist_ok=True)
-        path.touch(mode=0o600)
-        path.write_text(
-            f'bind {HOST}\nport {self.port}\nsave ""\nrequirepass "{password}"\n{config}\n'
+        write_secret(
+            path, f'bind {HOST}\nport {self.port}\nsave ""\nrequirepass "{password}"\n{config}\n'
         )
         super().__init__([find_program("redis-server"), path], path.with_suffix(".log"), cwd=folder)
 
