@@ -9,7 +9,7 @@ import socket
 import threading
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, ExitStack, contextmanager, suppress
-from functools import lru_cache
+from functools import lru_cache, partial
 from pathlib import Path
 from typing import Any
 
@@ -109,6 +109,9 @@ def _engine(text: str) -> sa.Engine:
 
 
 def _begin_sqlite(db: sa.Connection, timeout: float, write: bool) -> None:
+    # SQLite stores any bytes as text, and one damaged value must not cost the whole result.
+    driver: Any = db.connection.driver_connection
+    driver.text_factory = partial(str, encoding="utf-8", errors="replace")
     db.exec_driver_sql(f"PRAGMA busy_timeout = {_milliseconds(timeout)}")
     db.exec_driver_sql(f"PRAGMA query_only = {not write}")
     db.exec_driver_sql("BEGIN IMMEDIATE" if write else "BEGIN")

@@ -115,3 +115,15 @@ def test_a_bad_url_is_a_mistake_in_the_settings(bad):
     with pytest.raises(SettingsError, match=r"^app_database_url: ") as caught:
         rows(bad)
     assert "secret" not in str(caught.value)
+
+
+def test_damaged_text_in_sqlite_does_not_fail_the_query(tmp_path):
+    (tmp_path / "app.db").touch()
+    assert rows(f"sqlite:///{tmp_path}/app.db", "select cast(x'61ff' as text)") == [("a\ufffd",)]
+
+
+def test_a_refused_login_is_named_without_its_password(postgres_url):
+    url = sa.make_url(postgres_url).set(username="nobody", password="secret")
+    with pytest.raises(Unavailable, match=r"cannot connect: .*nobody") as caught:
+        rows(url.render_as_string(hide_password=False))
+    assert "secret" not in str(caught.value)
