@@ -1,0 +1,124 @@
+"""An app's `beat_schedule` as jobs."""
+
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any
+
+from celery.beat import ScheduleEntry
+from celery.schedules import crontab
+
+from onebeat.errors import SettingsError
+from onebeat.jobs import rules
+from onebeat.jobs.arguments import job_name
+from onebeat.jobs.celery_schedules import Aligned, translate
+from onebeat.jobs.schedules import Interval, Schedule, Several
+
+_SHORTEST_CATCH_UP = 1.0
+
+
+@dataclass(frozen=True, repr=False)
+class Entry:
+    job: str
+    label: str
+    """The entry's name, unless that holds its arguments."""
+    task: str
+    mode: str
+    schedule: Schedule
+    catch_up: float | None
+    """How long after its due time a window may still be enqueued."""
+    source: Any
+
+    @property
+    def starts_at_once(self) -> bool:
+        return self.mode == rules.SAFE and isinstance(self.schedule, Interval)
+
+    @cached_property
+    def facts(self) -> rules.Facts:
+        return rules.Facts(self.job, self.task, self.schedule.text, self.mode, self.label)
+
+
+def hosted(app: Any) -> dict[str, Any]:
+    """Entries for Onebeat's own jobs, which an assignment to `beat_schedule` may have dropped."""
+    return {
+        name: ScheduleEntry(name, name, schedule=Aligned(task.job.schedule), app=app)
+        for name, task in app.tasks.items()
+        if hasattr(task, "job_name") and task.job
+    }
+
+
+def sources(app: Any, task: str | None = None) -> dict[str, Any]:
+    """The app's entries as Celery reads them: all, or those of one task."""
+    found = {}
+    for name, given in app.conf.beat_schedule.items():
+        with _naming(name, given):
+            if task in (None, given["task"]):
+                if isinstance(given["schedule"], str):
+                    raise ValueError("a schedule is seconds, a timedelta, crontab or solar")
+                found[name] = ScheduleEntry(**{**given, "name": name, "app": app})
+    return found
+
+
+def read(app: Any, given: Mapping[str, Any]) -> dict[str, Entry]:
+    """One entry for each job. Raises SettingsError for one that cannot be supported."""
+    entries: dict[str, Entry] = {}
+    for name, source in given.items():
+        with _naming(name, vars(source)):
+            entry = _entry(app, str(name), source)
+            if twin := entries.get(entry.job):
+                entry = _merged(twin, entry)
+            entries[entry.job] = entry
+    return entries
+
+
+def _entry(app: Any, name: str, source: Any) -> Entry:
+    schedule = translate(source.schedule)
+    task = app.tasks.get(source.task)
+    label = _label(name, source.task)
+    if hasattr(task, "job_name"):
+        job, mode = task.job_name(source.args or (), source.kwargs), task.mode
+        if task.own_schedule not in (None, schedule):
+            raise ValueError(
+                f"it is due {schedule.words}, but the window of {task.name} is "
+                f"{task.own_schedule.words}"
+            )
+    else:
+        job, mode = job_name(label or source.task, "" if label else name), rules.PLAIN
+        # Only the workers may know that it is a WindowTask, whose claim bears the task's name.
+        if task is None and job == source.task:
+            job += " (sent)"
+    return Entry(job, label, source.task, mode, schedule, _catch_up(app, source), source)
+
+
+def _merged(first: Entry, second: Entry) -> Entry:
+    if rules.PLAIN in (first.mode, second.mode):
+        raise ValueError(f"another job is named {first.job}; rename the entry")
+    if first.schedule == second.schedule:
+        return first
+    parts = first.schedule.parts if isinstance(first.schedule, Several) else (first.schedule.text,)
+    return replace(first, schedule=Several(tuple(sorted({*parts, second.schedule.text}))))
+
+
+def _catch_up(app: Any, source: Any) -> float | None:
+    expires = source.options.get("expires")
+    bounds = [expires] if isinstance(expires, int | float) else []
+    if isinstance(source.schedule, crontab) and app.conf.beat_cron_starting_deadline is not None:
+        bounds.append(app.conf.beat_cron_starting_deadline)
+    return float(max(min(bounds), _SHORTEST_CATCH_UP)) if bounds else None
+
+
+def _label(name: str, task: str) -> str:
+    """`add_periodic_task` names an entry after the call, arguments and all, unless given a name."""
+    return "" if f"{task}(" in name else name
+
+
+@contextmanager
+def _naming(name: object, given: Any) -> Iterator[None]:
+    try:
+        yield
+    except (ValueError, TypeError, KeyError, AttributeError) as error:
+        task = given.get("task") if isinstance(given, Mapping) else None
+        cause = f"it needs a {error}" if isinstance(error, KeyError) else error
+        shown = _label(str(name), str(task)) or task
+        raise SettingsError(f"beat_schedule entry {shown!r}: {cause}") from None

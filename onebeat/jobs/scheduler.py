@@ -1,0 +1,92 @@
+"""A beat with no leader: run it on every replica."""
+
+import logging
+import threading
+from concurrent.futures import ThreadPoolExecutor
+from typing import Any
+
+from celery import beat
+
+from onebeat import runtime, threads
+from onebeat.broker import Publisher
+from onebeat.errors import exit_on_mistake
+from onebeat.jobs import entries, plain, rules
+from onebeat.jobs.agenda import POLL, Agenda
+from onebeat.jobs.stores import Stores
+from onebeat.jobs.upkeep import Upkeep
+from onebeat.jobs.waking import Waker
+from onebeat.presence import Presence
+
+log = logging.getLogger("celery.beat")
+
+# Also the most plain tasks that a killed beat can leave in doubt.
+_BATCH = 250
+_LAST_RUNS = 5.0
+
+
+class Scheduler(beat.Scheduler):
+    max_interval = 1
+
+    def __init__(self, app: Any, *args: Any, **kwargs: Any) -> None:
+        runtime.adopt(app)
+        self._beat: _Beat | None = None
+        # Beat's signal handler closes the scheduler and exits at once. With each pass on a
+        # thread, closing can wait for it, and a deploy leaves no publish in doubt.
+        self._passes = ThreadPoolExecutor(1, "onebeat-pass", app.set_current)
+        # Also when beat builds a lazy one for its banner, so that a mistake is the first word.
+        kwargs["lazy"] = False
+        super().__init__(app, *args, **kwargs)
+
+    def setup_schedule(self) -> None:
+        with exit_on_mistake():
+            current = runtime.current()
+            _ = current.redis, current.ledger  # These check their URLs, and connect to nothing.
+            hosted = entries.hosted(self.app)
+            self.schedule.update(hosted | entries.sources(self.app))
+            self.install_default_entries(self.schedule)
+            entries.read(self.app, self.schedule)
+
+    def tick(self, *_: Any, **__: Any) -> float:
+        # Not sooner: a handler of beat_init may add entries, and `worker -B` forks.
+        self._beat = self._beat or _Beat(self.app, entries.read(self.app, self.schedule))
+        return min(self._passes.submit(self._beat.step).result(), POLL)
+
+    def close(self) -> None:
+        self._passes.shutdown()
+        if self._beat:
+            self._beat.close()
+
+    @property
+    def info(self) -> str:
+        return f"    . entries -> {len(self.schedule)}, on every replica with no leader"
+
+
+class _Beat:
+    def __init__(self, app: Any, scheduled: dict[str, entries.Entry]) -> None:
+        current = runtime.current()
+        self._app, self._stores = app, current.part(Stores)
+        self._publisher = Publisher(current)
+        self._waker = Waker(app, self._stores, self._publisher)
+        self._agenda = Agenda(scheduled.values(), self._stores.now())
+        self._closed = threading.Event()
+        threads.repeat("upkeep", Upkeep(self._stores, self._agenda).step, 1, self._closed)
+        current.part(Presence).announce("beat")
+
+    def step(self) -> float:
+        """Enqueue one batch of what is due. Returns how long there is until the next."""
+        now = self._stores.now()
+        try:
+            slots = self._agenda.take(now, _BATCH)
+            if woken := [slot for slot in slots if slot.entry.mode != rules.PLAIN]:
+                self._waker.wake(woken, now)
+            if sent := [slot for slot in slots if slot.entry.mode == rules.PLAIN]:
+                plain.send(self._app, self._stores, self._publisher, sent)
+        except Exception:
+            log.exception("A pass failed; its windows will be looked at again")
+        return self._agenda.put_back(self._stores.redis.now())
+
+    def close(self) -> None:
+        if not self._closed.is_set():
+            self._closed.set()
+            self._waker.close(_LAST_RUNS)
+            self._publisher.close()

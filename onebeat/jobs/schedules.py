@@ -1,0 +1,206 @@
+"""When a job is due. Pure: times are seconds since the Unix epoch, and are passed in.
+
+Every replica must name the same windows, so a due time never depends on when it is asked for.
+"""
+
+import json
+import math
+from collections.abc import Iterator
+from dataclasses import asdict, dataclass
+from datetime import UTC, datetime, timedelta
+from functools import cached_property, lru_cache
+from importlib import import_module
+from zoneinfo import ZoneInfo
+
+from cronsim import CronSim, CronSimError
+
+from onebeat import durations
+
+DAY = 86400
+
+
+@dataclass(frozen=True)
+class Schedule:
+    def due(self, now: float) -> float:
+        """The latest due time that is not after `now`. It names the current window."""
+        raise NotImplementedError
+
+    def after(self, now: float) -> float:
+        """The first due time after `now`."""
+        raise NotImplementedError
+
+    @property
+    def words(self) -> str:
+        raise NotImplementedError
+
+    @cached_property
+    def text(self) -> str:
+        """What `load` reads back. Messages and the ledger carry it."""
+        return json.dumps({type(self).__name__: asdict(self)})
+
+
+@dataclass(frozen=True)
+class Interval(Schedule):
+    """Due at each multiple of the period."""
+
+    seconds: float
+
+    def due(self, now: float) -> float:
+        return self._multiple(now, 0)
+
+    def after(self, now: float) -> float:
+        return self._multiple(now, 1)
+
+    @property
+    def words(self) -> str:
+        return f"every {durations.spell(self.seconds)}"
+
+    def _multiple(self, now: float, ahead: int) -> float:
+        # In whole numbers, or a due time could round down into the window before its own.
+        period = round(self.seconds * 1000)
+        return (round(now * 1e6) // (period * 1000) + ahead) * period / 1000
+
+
+@dataclass(frozen=True)
+class Cron(Schedule):
+    """Due when the zone's wall clock matches, with Debian cron's rule for clock changes.
+
+    A fixed time of day is due once: the first time if it is doubled, and as the clocks change if
+    it is missing. With `*` for the minute or hour, it is due whenever the wall clock matches.
+    """
+
+    expression: str
+    timezone: str = "UTC"
+    both_days: bool = False
+    """Celery needs the day of the month and of the week to match. Cron takes either."""
+
+    def __post_init__(self) -> None:
+        try:
+            ZoneInfo(self.timezone)
+        except (KeyError, ValueError, OSError):
+            raise ValueError(
+                f"{self.timezone!r:.60} is not a time zone; write one such as Europe/Madrid"
+            ) from None
+        try:
+            if len(self.expression.split()) != 5:
+                raise CronSimError("it needs five fields: minute, hour, day, month and weekday")
+            next(self._matches(datetime(2000, 1, 1), 1))
+        except (CronSimError, StopIteration) as error:
+            cause = str(error).lower() or "it is never due"
+            raise ValueError(f"{self.expression!r:.60} is not a cron schedule: {cause}") from None
+
+    def due(self, now: float) -> float:
+        return self._nearest(math.floor(now) + 1, -1)
+
+    def after(self, now: float) -> float:
+        return self._nearest(math.floor(now), 1)
+
+    @property
+    def words(self) -> str:
+        return f"cron {self.expression} ({self.timezone})"
+
+    def _nearest(self, origin: int, sign: int) -> float:
+        """The due time nearest to `origin`, strictly after it (+1) or before it (-1)."""
+        zone = ZoneInfo(self.timezone)
+        # Near a clock change wall times are out of order, so start from the further offset.
+        offsets = [
+            datetime.fromtimestamp(moment, zone).utcoffset() or timedelta()
+            for moment in (origin - DAY, origin, origin + DAY)
+        ]
+        start = datetime.fromtimestamp(origin, UTC) + (min if sign > 0 else max)(offsets)
+        nearest = math.inf
+        for wall in self._matches(start.replace(tzinfo=None), sign):
+            distances = [sign * (moment - origin) for moment in self._moments(wall, zone)]
+            nearest = min([nearest, *(distance for distance in distances if distance > 0)])
+            if distances and min(distances) >= nearest:
+                break
+        return origin + sign * nearest
+
+    def _matches(self, start: datetime, sign: int) -> Iterator[datetime]:
+        matches = CronSim(self.expression, start, reverse=sign < 0)
+        matches.day_and |= self.both_days
+        return matches
+
+    def _moments(self, wall: datetime, zone: ZoneInfo) -> list[float]:
+        """When a matching wall time is due: once, twice or never."""
+        first, second = (wall.replace(tzinfo=zone, fold=fold).timestamp() for fold in (0, 1))
+        missing = first > second
+        if any(field.startswith("*") for field in self.expression.split()[:2]):
+            return [] if missing else [first, second]
+        return self._moments(wall + timedelta(minutes=1), zone) if missing else [first]
+
+
+@dataclass(frozen=True)
+class Solar(Schedule):
+    """Due at an event of the sun. Days on which it does not happen have no window."""
+
+    method: str
+    horizon: str
+    use_center: bool
+    event: str
+    latitude: float
+    longitude: float
+
+    def __post_init__(self) -> None:
+        if not any(self._on(day) for day in range(366)):
+            raise ValueError(f"there is never a {self.words}")
+
+    def due(self, now: float) -> float:
+        return next(moment for moment in self._events(now, -1) if moment <= now)
+
+    def after(self, now: float) -> float:
+        return next(moment for moment in self._events(now, 1) if moment > now)
+
+    @property
+    def words(self) -> str:
+        return f"{self.event.replace('_', ' ')} at {self.latitude:g}, {self.longitude:g}"
+
+    def _events(self, now: float, sign: int) -> Iterator[float]:
+        first = int(now // DAY) - 2 * sign
+        return filter(None, map(self._on, range(first, first + 800 * sign, sign)))
+
+    def _on(self, day: int) -> float | None:
+        """The event of one solar day. ephem's answer varies with where its search starts."""
+        ephem = import_module("ephem")  # An extra.
+        place = ephem.Observer()
+        place.lat, place.lon = str(self.latitude), str(self.longitude)
+        place.horizon, place.pressure = self.horizon, 0
+        midnight = day * DAY - self.longitude / 360 * DAY
+        # Start at an hour when the event cannot happen, so that no two days find the same one.
+        start = midnight + DAY / 4 * {"next_rising": -1, "next_setting": 1}.get(self.method, 0)
+        options = {"use_center": True} if self.use_center else {}
+        try:
+            found = getattr(place, self.method)(
+                ephem.Sun(), start=datetime.fromtimestamp(start, UTC), **options
+            )
+        except ephem.CircumpolarError:
+            return None
+        moment: float = found.datetime().replace(tzinfo=UTC, microsecond=0).timestamp()
+        return moment if moment < start + DAY else None
+
+
+@dataclass(frozen=True)
+class Several(Schedule):
+    """Due whenever one of its parts is: a job that has several entries."""
+
+    parts: tuple[str, ...]
+
+    def due(self, now: float) -> float:
+        return max(load(part).due(now) for part in self.parts)
+
+    def after(self, now: float) -> float:
+        return min(load(part).after(now) for part in self.parts)
+
+    @property
+    def words(self) -> str:
+        return " and ".join(load(part).words for part in self.parts)
+
+
+@lru_cache(maxsize=4096)
+def load(text: str) -> Schedule:
+    """The schedule whose `text` this is."""
+    [(name, fields)] = json.loads(text).items()
+    if name == "Several":
+        return Several(tuple(fields["parts"]))
+    schedule: Schedule = {"Interval": Interval, "Cron": Cron, "Solar": Solar}[name](**fields)
+    return schedule
