@@ -50,6 +50,7 @@ class Simulator:
 
     def __init__(self, latency: float = 0.0, seed: int = 0, port: int = 0) -> None:
         self.latency = latency
+        self.page_size = PAGE
         self.requests: Counter[str] = Counter()
         self.before: Callable[[Route, str], Reply | None] = lambda route, target: None
         self._random = random.Random(seed)
@@ -170,7 +171,7 @@ class Simulator:
             and (states is None or box.state in states)
             and wanted.items() <= box.metadata.items()
         )
-        page = list(islice(matches, limit))
+        page = list(islice(matches, min(limit, self.page_size)))
         headers = {}
         if next(matches, None):
             cursor = f"{_spell(page[-1].started_at)}__{page[-1].id}"

@@ -1,0 +1,9 @@
+"""How a pass fails."""
+
+
+class PassFailed(Exception):
+    """The pass could not go on. The message names the cause and holds no secret."""
+
+
+class ProviderError(PassFailed):
+    """The provider gave no answer that can be trusted."""
