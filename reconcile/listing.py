@@ -15,8 +15,18 @@ SHORTEST_RANGE = 1000
 def split(sandboxes: Iterable[Sandbox]) -> list[float]:
     """Start times that cut `sandboxes` into ranges of equal size."""
     starts = sorted(sandbox.started_at for sandbox in sandboxes)
-    ranges = min(len(starts) // SHORTEST_RANGE, THREADS)
-    return sorted({starts[len(starts) * i // ranges] for i in range(1, ranges)})
+    return sorted({starts[int(len(starts) * cut)] for cut in _cuts(len(starts))})
+
+
+def guess_splits(provider: Provider, sandboxes: int, now: float, deadline: Deadline) -> list[float]:
+    """With no last listing to go by, equal spans of time since the oldest sandbox started."""
+    cuts = _cuts(sandboxes) if provider.ordered else []
+    first = oldest(provider, deadline) if cuts else None
+    return sorted(now - (now - first.started_at) * cut for cut in cuts) if first else []
+
+
+def oldest(provider: Provider, deadline: Deadline) -> Sandbox | None:
+    return next(iter(provider.listing(None, deadline)), None)
 
 
 def read(
@@ -48,3 +58,8 @@ def read(
     bounds = [-math.inf, *(splits if provider.ordered else ()), math.inf]
     side_by_side(read_range, list(pairwise(bounds)), deadline)
     progress(len(listed))
+
+
+def _cuts(sandboxes: int) -> list[float]:
+    ranges = min(sandboxes // SHORTEST_RANGE, THREADS)
+    return [i / ranges for i in range(1, ranges)]

@@ -32,10 +32,10 @@ class Memory:
         self._lapse_key = runtime.redis.key("reconcile:lapse")
         self._lapsed = False
 
-    def last_listing(self) -> tuple[int | None, list[float]]:
+    def last_listing(self) -> tuple[int, list[float]] | None:
         """Its length, and where to split the next."""
         last = self._read(lambda db: db.execute(sa.select(listings)).first())
-        return (last.sandboxes, json.loads(last.splits)) if last else (None, [])
+        return (last.sandboxes, json.loads(last.splits)) if last else None
 
     def keep_listing(self, sandboxes: int, splits: Sequence[float]) -> None:
         row = {"id": 1, "sandboxes": sandboxes, "splits": json.dumps(splits)}

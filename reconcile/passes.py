@@ -50,7 +50,7 @@ def verify(settings: Settings) -> str:
     table = UserTable(settings.app_database_url, own, provider.listed_as)
     rows = table.read()
     table.verify()
-    next(iter(provider.listing(None, Deadline(15))), None)
+    listing.oldest(provider, Deadline(15))
     return f"{own.table} has {len(rows):,} running or paused rows, and {provider.type} answers"
 
 
@@ -70,7 +70,7 @@ class Pass:
         with closing(self._memory):
             # Rows first: every sandbox that they name is then older than the listing.
             rows = self._table.read()
-            listed = self._list()
+            listed = self._list(len(rows))
             found = diff(rows, listed)
             expected = self._memory.expected(found.missing.__contains__)
             report = Report(len(rows), len(listed), self.writer.changes)
@@ -86,12 +86,13 @@ class Pass:
             report.changes.sort(key=lambda change: (len(change.row_id), change.row_id))
             return report
 
-    def _list(self) -> dict[str, Sandbox]:
-        total, splits = self._memory.last_listing()
+    def _list(self, rows: int) -> dict[str, Sandbox]:
+        total, splits = self._memory.last_listing() or (rows, [])
+        splits = splits or listing.guess_splits(self._provider, total, self._now(), self._deadline)
         listed: dict[str, Sandbox] = {}
 
         def progress(done: int) -> None:
-            self._progress("Listing", done, total and max(total, done))
+            self._progress("Listing", done, max(total, done))
 
         try:
             listing.read(self._provider, splits, self._deadline, listed, progress)

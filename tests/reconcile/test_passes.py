@@ -259,6 +259,15 @@ def test_the_next_pass_splits_the_listing_and_knows_its_length(world):
     assert steps[-1] == ("Listing", 3000, 3000)
 
 
+def test_a_first_pass_guesses_its_ranges_from_the_oldest_sandbox(sqlite_world):
+    world, targets = sqlite_world, []
+    world.add_rows([world.provider.start(age=60 * n) for n in range(4000)])
+    world.provider.before = lambda route, target: targets.append(target)
+    assert world.run().summary() == {"rows": 4000, "sandboxes": 4000, "changed": 0}
+    assert sum("startedAfter" in one and "nextToken" not in one for one in targets) == 3
+    assert len(targets) <= 45
+
+
 def test_without_the_ledger_states_are_corrected_and_nothing_is_gone(
     sqlite_world, postgres_proxy, caplog
 ):

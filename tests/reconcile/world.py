@@ -12,7 +12,8 @@ PERIOD = 120
 
 def toml(value) -> str:
     if isinstance(value, dict):
-        return "{" + ", ".join(f"{json.dumps(k)} = {toml(v)}" for k, v in value.items()) + "}"
+        pairs = [f"{json.dumps(k)} = {toml(v)}" for k, v in value.items() if v is not None]
+        return "{" + ", ".join(pairs) + "}"
     return json.dumps(value)
 
 
