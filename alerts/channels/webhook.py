@@ -17,7 +17,7 @@ from onebeat import http
 class Webhook(Channel):
     url: http.Url
     secret: bytes | None = None
-    headers: http.Headers = {}  # noqa: RUF012 (pydantic copies it)
+    headers: http.Headers = {}
 
     @field_validator("secret")
     @classmethod
@@ -52,5 +52,6 @@ def _event(message: Message) -> dict[str, object]:
             "title": message.title,
             "body": message.body,
             "labels": dict(message.labels),
+            **({"repeats": message.repeats} if message.repeats else {}),
         },
     }

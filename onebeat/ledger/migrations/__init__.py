@@ -1,5 +1,6 @@
 """Brings a ledger up to date. Revisions are numbered, and each only adds to the last."""
 
+import logging
 from pathlib import Path
 
 import sqlalchemy as sa
@@ -26,6 +27,7 @@ def upgrade(db: sa.Connection) -> None:
         db.exec_driver_sql("SET LOCAL idle_in_transaction_session_timeout = '60s'")
         db.exec_driver_sql(f"SELECT pg_advisory_xact_lock({_LOCK})")
     if are_due(db):
+        logging.getLogger("alembic.runtime.plugins").setLevel(logging.WARNING)
         from alembic import command, config
 
         settings = config.Config(attributes={"connection": db})

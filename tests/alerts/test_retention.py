@@ -1,0 +1,35 @@
+import time
+
+import alerts
+from alerts import Alert, retention
+from onebeat import runtime
+from tests.rig import Answer, wait_for
+
+DAY = 86400
+
+
+def test_pruning_spares_open_windows_and_undelivered_alerts(any_site, receiver, sql, states):
+    any_site.activate()
+    receiver.answer = lambda request: Answer(503 if b"undelivered" in request.body else 200)
+    alerts.send_many(
+        [*(Alert("old", n) for n in range(5)), Alert("open", window="90d"), Alert("undelivered")]
+    )
+    wait_for(lambda: states().count("delivered") == 6)
+
+    def prune(days_later):
+        before = time.time() + (days_later - 30) * DAY
+        return runtime.current().ledger.write(lambda db: retention.prune(db, before, limit=3))
+
+    assert prune(days_later=29) == 0
+    assert [prune(days_later=31) for _ in range(3)] == [3, 2, 0]
+    assert sorted(sql("select kind from onebeat_alerts")) == [("open",), ("undelivered",)]
+    assert sql("select count(*) from onebeat_windows") == [(len(states()),)] == [(2,)]
+
+
+def test_a_beat_prunes_by_itself(site, sql, states):
+    site.configure(retention="0.01s")
+    site.activate()
+    alerts.send("old", window=0.01)
+    wait_for(lambda: states() == ["delivered"])
+    site.beat()
+    wait_for(lambda: not sql("select 1 from onebeat_alerts where kind = 'old'"))

@@ -1,0 +1,73 @@
+import contextlib
+import socket
+import threading
+import time
+
+import pytest
+
+from onebeat.claims import MINE, THEIRS, Claims, Hold
+from onebeat.errors import Unavailable
+from onebeat.redis_client import Redis
+from onebeat.settings import Settings
+from tests.rig import wait_for
+
+
+@contextlib.contextmanager
+def client(url):
+    with contextlib.closing(Redis(Settings(redis_url=url, database_url="sqlite:///x"))) as redis:
+        yield redis
+
+
+def assert_gives_up(redis):
+    began = time.monotonic()
+    with pytest.raises(Unavailable, match="Redis is unavailable"):
+        redis.call("PING")
+    assert 1.4 < time.monotonic() - began < 1.5 + 3
+
+
+def test_a_server_that_trickles_cannot_stretch_the_deadline():
+    def trickle(listener):
+        with contextlib.suppress(OSError), listener.accept()[0] as peer:
+            while b"PING" not in (request := peer.recv(1000)):
+                peer.sendall(b"+OK\r\n" * request.count(b"*"))
+            for byte in b"+" + b"x" * 100:
+                peer.sendall(bytes([byte]))
+                time.sleep(0.2)
+
+    with socket.create_server(("127.0.0.1", 0)) as listener:
+        threading.Thread(target=trickle, args=[listener], daemon=True).start()
+        with client(f"redis://127.0.0.1:{listener.getsockname()[1]}") as redis:
+            assert_gives_up(redis)
+
+
+def test_a_name_lookup_that_hangs_is_within_the_deadline(monkeypatch):
+    monkeypatch.setattr(socket, "getaddrinfo", lambda *_: time.sleep(10) or [])
+    with client("redis://localhost") as redis:
+        assert_gives_up(redis)
+
+
+def test_a_late_reply_is_never_taken_for_the_next_one(redis_server):
+    with client(redis_server.url) as redis:
+        redis.call("PING")
+        redis_server.hang()
+        assert_gives_up(redis)
+        redis_server.resume()
+        wait_for(lambda: redis.up)
+        assert redis.call("ECHO", "fresh") == "fresh"
+
+
+def test_only_the_owner_confirms_renews_or_releases_a_claim(redis_server):
+    with client(redis_server.url) as redis:
+        claims = Claims(redis, "test")
+        assert claims.take([("x", 1, 1)], "a", 60) == [MINE]
+        hold = Hold("x", 1, "holder", redis.now() + 60)
+        assert claims.confirm([hold], "b") == claims.renew(["x"], "b", 1) == [False]
+        assert claims.release(["x"], "b") == [False]
+        assert claims.take([("x", 1, 1)], "b", 60) == [THEIRS]
+
+        assert claims.confirm([hold], "a") == [True]
+        assert claims.take([("x", 0, 1), ("x", 1, 1), ("x", 2, 1)], "b", 60) == [
+            "holder",
+            "holder",
+            MINE,
+        ]

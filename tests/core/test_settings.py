@@ -1,0 +1,94 @@
+import pytest
+
+from onebeat import SettingsError, durations, settings
+
+STORES = 'redis_url = "redis://localhost"\ndatabase_url = "sqlite:///ledger.db"\n'
+
+
+@pytest.fixture
+def load(tmp_path, monkeypatch):
+    def load(text, encoding="utf-8"):
+        (tmp_path / "onebeat.toml").write_bytes(text.encode(encoding))
+        return settings.load()
+
+    monkeypatch.setenv("ONEBEAT_CONFIG", str(tmp_path / "onebeat.toml"))
+    return load
+
+
+@pytest.mark.parametrize(
+    ("written", "seconds"),
+    [
+        (90, 90),
+        ("90", 90),
+        ("1h30m", 5400),
+        ("1.5H", 5400),
+        ("1 hour, and 30 minutes", 5400),
+        ("2 days", 172800),
+    ],
+)
+def test_durations(written, seconds):
+    assert durations.seconds(written) == seconds
+
+
+@pytest.mark.parametrize(
+    "written", ["", "m", "5x", "1h 30", "-5m", "1 month", "1,5h", True, 0, "9" * 500]
+)
+def test_what_is_no_duration_is_refused(written):
+    with pytest.raises(ValueError, match="duration"):
+        durations.seconds(written)
+
+
+def test_a_file_from_windows_works(load):
+    text = STORES + '[kinds.a]\nseverity = " p1"\nwindow = "30 Minutes"\n'
+    kind = load(text.replace("\n", "\r\n"), "utf-8-sig").kinds["a"]
+    assert (kind.severity, kind.window) == ("P1", 1800)
+
+
+def test_the_environment_overrides_and_fills_in(load, monkeypatch, tmp_path):
+    monkeypatch.setenv("ONEBEAT_REDIS_URL", "redis://elsewhere")
+    monkeypatch.setenv("STAGE", "staging")
+    loaded = load(STORES.replace("localhost", "${UNSET}") + 'namespace = "${STAGE}"')
+    assert (loaded.redis_url, loaded.namespace) == ("redis://elsewhere", "staging")
+    assert loaded.database_url == f"sqlite:///{tmp_path}/ledger.db"
+
+
+@pytest.mark.parametrize(
+    ("text", "words"),
+    [
+        (STORES + "namespce = 'x'", "namespce: unknown key (did you mean namespace?)"),
+        ('redis_url = "redis://localhost"', "database_url: is required"),
+        (STORES.replace("redis://", "hunter2@"), "redis_url: must begin with redis://"),
+        (STORES.replace("localhost", ":hunter2/x@localhost"), "redis_url: has a malformed host"),
+        (STORES.replace("redis://", "sentinel://"), "sentinel_master: is required"),
+        (STORES + 'token = "${UNSET}"', "token: the environment variable UNSET is not set"),
+        (STORES + "[kinds.a]\nwindow = 'soon'", "kinds.a.window: 'soon' is not a duration"),
+        (STORES + "[[routes]]\nchannels = 'opz'", "routes.0.channels: there is no channel named"),
+        (STORES + "token = hunter2", "is not valid TOML: Invalid value (at line 3"),
+    ],
+)
+def test_a_mistake_is_named_and_no_secret_is_quoted(load, text, words):
+    with pytest.raises(SettingsError) as caught:
+        load(text)
+    assert words in str(caught.value)
+    assert "hunter2" not in str(caught.value)
+
+
+@pytest.mark.parametrize("program", ["worker", "beat"])
+@pytest.mark.parametrize(
+    "mistake", ["[channels.x]\ntype = 'slak'", "[kinds.x]\nwindw = 1", "[checks.x]"]
+)
+def test_celery_refuses_bad_settings_with_one_message(site, program, mistake):
+    site.configure(mistake)
+    done = site.run("celery", "-A", "tasks", program, check=False)
+    assert done.returncode == 2
+    assert done.stderr.count(mistake[1:].partition("]")[0]) == 1
+    assert "Traceback" not in done.stderr
+
+
+def test_an_unreachable_ledger_does_not_stop_the_start(site, receiver):
+    site.configure(database_url="postgresql://me@127.0.0.1:1/ledger")
+    for process in site.replicas(1)[0]:
+        wait = "The ledger is unavailable"
+        process.wait_until(lambda process=process, wait=wait: wait in process.output())
+    site.python('from tasks import app; app.send_task("alerts.dispatch", kwargs={"kind": "a"})')
+    receiver.wait_for_alerts(1)
