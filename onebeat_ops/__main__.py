@@ -1,0 +1,3 @@
+from onebeat_ops.cli import main
+
+main(prog_name="onebeat")

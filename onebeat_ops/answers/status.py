@@ -1,0 +1,114 @@
+"""How the whole system stands, as far as the stores that answer can tell."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
+from itertools import groupby
+
+from alerts import silences
+from alerts.silences import Silence
+from onebeat import presence
+from onebeat.errors import Unavailable
+from onebeat.jobs import report
+from onebeat.jobs.report import JobStatus
+from onebeat.runtime import Runtime
+from onebeat_ops.answers.backlog import Backlog, Failed, backlog, failed
+from onebeat_ops.answers.firing import Firing, firing
+
+_WELL = ("ok", "waiting", "running", "paused", "unscheduled")
+_STUCK_AFTER = 60
+
+
+@dataclass(frozen=True)
+class Store:
+    up: bool
+    error: str | None = None
+
+
+@dataclass(frozen=True)
+class Replica:
+    name: str
+    alive: list[str]
+    """Its roles that show signs of life: worker, beat, sweep."""
+    silent: list[str]
+    """Those that stopped in the last ten minutes without a goodbye."""
+    seen_at: float
+    ledgers: list[str]
+    """The identities of the ledgers that its living processes use."""
+
+
+@dataclass(frozen=True)
+class Status:
+    """A part is None if its store is down: unknown, which is not the same as empty."""
+
+    at: float
+    redis: Store
+    ledger: Store
+    problems: list[str] = field(default_factory=list)
+    """What needs an operator, a sentence each. Firing alerts are not among them."""
+    replicas: list[Replica] | None = None
+    ledger_id: str | None = None
+    jobs: list[JobStatus] | None = None
+    firing: Firing | None = None
+    backlog: list[Backlog] | None = None
+    failed: Failed | None = None
+    silences: list[Silence] | None = None
+    """Those that have yet to end."""
+
+
+def status(runtime: Runtime, limit: int = 50) -> Status:
+    """Raises only for bad settings. `limit` bounds the jobs, alerts and failures listed."""
+    try:
+        found, redis = replicas(runtime), Store(True)
+    except Unavailable as error:
+        found, redis = None, Store(False, str(error))
+    at, ledger = runtime.redis.now(), runtime.ledger
+    known = Status(at, redis, Store(True), replicas=found)
+    try:
+        known = replace(
+            known,
+            ledger_id=ledger.identity(),
+            jobs=ledger.read(lambda db: report.jobs(db, at, limit)),
+            firing=firing(runtime, limit),
+            backlog=backlog(runtime),
+            failed=failed(runtime, limit),
+            silences=ledger.read(lambda db: silences.ending_after(db, at)),
+        )
+    except Unavailable as error:
+        known = replace(known, ledger=Store(False, str(error)))
+    return replace(known, problems=_problems(known))
+
+
+def replicas(runtime: Runtime) -> list[Replica]:
+    """Raises `Unavailable` if Redis is down."""
+    processes = sorted(presence.processes(runtime), key=lambda process: process.replica)
+    return [_replica(name, list(own)) for name, own in groupby(processes, lambda p: p.replica)]
+
+
+def _replica(name: str, processes: Sequence[presence.Process]) -> Replica:
+    alive = {process.role for process in processes if process.alive}
+    return Replica(
+        name=name,
+        alive=sorted(alive),
+        silent=sorted({process.role for process in processes} - alive),
+        seen_at=max(process.seen_at for process in processes),
+        ledgers=sorted({p.ledger for p in processes if p.alive and p.ledger}),
+    )
+
+
+def _problems(status: Status) -> list[str]:
+    found = [store.error for store in (status.redis, status.ledger) if store.error]
+    if status.replicas is not None:
+        roles = {role for replica in status.replicas for role in replica.alive}
+        found += [f"No {role} is alive" for role in ("worker", "beat") if role not in roles]
+        found += [
+            f"{replica.name} uses another ledger"
+            for replica in status.replicas
+            if status.ledger_id and set(replica.ledgers) - {status.ledger_id}
+        ]
+    found += [f"The job {j.name}: {j.state}" for j in status.jobs or () if j.state not in _WELL]
+    found += [
+        f"Alerts have waited over a minute for {one.channel}"
+        for one in status.backlog or ()
+        if one.since and status.at - one.since > _STUCK_AFTER
+    ]
+    return found

@@ -1,0 +1,154 @@
+"""One key's story: what was accepted and why, what was held back, and each attempt to send."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+import sqlalchemy as sa
+
+from alerts.tables import windows
+from onebeat.durations import spell
+from onebeat.runtime import Runtime
+from onebeat_ops.answers import accepted
+from onebeat_ops.answers.accepted import Accepted, Delivery
+from onebeat_ops.answers.history import Silenced, alert_ids, held_back
+from onebeat_ops.answers.reading import now
+
+_REASONS = {
+    "first": "no window at this severity was open",
+    "p0": "a P0 always goes",
+    "redis_down": "Redis was down, so it went without a claim",
+    "ledger_down": "the ledger was down, so it was sent directly and recorded later",
+    "reopened": "it was raised again after its window had been closed early",
+}
+
+
+@dataclass(frozen=True)
+class Event:
+    at: float
+    what: str
+    """accepted, resolved, silenced, attempt failed, delivered, digested, failed or waiting."""
+    channel: str | None
+    replica: str | None
+    detail: str
+
+
+@dataclass(frozen=True)
+class Timeline:
+    key: str
+    kind: str
+    subject: str
+    title: str
+    state: str
+    """firing, silenced, resolved, failed (on every channel), or ended (its window has)."""
+    summary: str
+    """A sentence or two: how it stands, and what would become of the next raise."""
+    held_until: float | None
+    """The end of the open window."""
+    events: list[Event]
+    """The oldest first."""
+    alerts: list[Accepted]
+    """The newest first."""
+    silenced: list[Silenced]
+    has_earlier: bool
+    """Whether the ledger has older alerts with this key."""
+    repeats_are_live: bool
+    """False with Redis down: it may have counted repeats that the ledger lacks."""
+
+
+def timeline(runtime: Runtime, key: str, limit: int = 10) -> Timeline | None:
+    """The story of the latest `limit` alerts with `key`, or None if the ledger has none."""
+    if not key.isprintable():
+        return None
+    moment = now(runtime)
+    ids = alert_ids(runtime, key, limit + 1)
+    alerts = accepted.read(runtime, ids[:limit], with_attempts=True)
+    silenced = held_back(runtime, key, limit)
+    if not alerts and not silenced:
+        return None
+    query = sa.select(windows.c.ends_at, windows.c.firing).where(windows.c.key == key)
+    ends_at, unresolved = runtime.ledger.read(lambda db: db.execute(query).first()) or (0, True)
+    state, summary = _standing(alerts, silenced, ends_at, unresolved, moment)
+    events = [event for alert in reversed(alerts) for event in _events(alert, moment)]
+    events += map(_silencing, silenced)
+    latest = alerts[0] if alerts else silenced[0]
+    return Timeline(
+        key=key,
+        kind=latest.kind,
+        subject=latest.subject,
+        title=latest.title,
+        state=state,
+        summary=summary,
+        held_until=ends_at if state == "firing" else None,
+        events=sorted(events, key=lambda event: event.at),
+        alerts=alerts,
+        silenced=silenced,
+        has_earlier=len(ids) > limit,
+        repeats_are_live=runtime.redis.up,
+    )
+
+
+def _standing(
+    alerts: list[Accepted], silenced: list[Silenced], ends_at: float, unresolved: bool, now: float
+) -> tuple[str, str]:
+    if alerts and unresolved and ends_at > now:
+        if alerts[0].severity == "P0":
+            return "firing", "Firing. A P0 is never held back as a repeat."
+        wait = spell(ends_at - now)
+        return "firing", f"Firing. Repeats are held for {wait} more, unless they are more severe."
+    for held in silenced:
+        if held.until and held.until > now:
+            return "silenced", f"Silenced for {spell(held.until - now)} more: {held.reason}"
+    if not alerts or (silenced and silenced[0].last_at > alerts[0].accepted_at):
+        return "ended", "It was silenced, and the silence has ended. The next one goes out."
+    if not unresolved:
+        return "resolved", "Resolved. The next one goes out."
+    if all(delivery.state == "failed" for delivery in alerts[0].deliveries):
+        return "failed", "It failed on every channel. The next one is tried afresh."
+    return "ended", "Its window has ended. The next one goes out."
+
+
+def _events(alert: Accepted, now: float) -> Iterator[Event]:
+    if alert.is_resolve:
+        yield Event(alert.accepted_at, "resolved", None, alert.replica, alert.title)
+    else:
+        yield Event(alert.accepted_at, "accepted", None, alert.replica, _acceptance(alert))
+    for delivery in alert.deliveries:
+        for attempt in delivery.attempts:
+            yield Event(
+                attempt.at, "attempt failed", delivery.channel, attempt.replica, attempt.error
+            )
+        # Replicas' clocks differ a little, and nothing is delivered before it is accepted.
+        at = max(delivery.finished_at or now, alert.accepted_at)
+        detail = _progress(delivery, "resolve" if alert.is_resolve else "alert", now)
+        what = "waiting" if delivery.state == "pending" else delivery.state
+        yield Event(at, what, delivery.channel, delivery.replica, detail)
+
+
+def _acceptance(alert: Accepted) -> str:
+    words = f"[{alert.severity}] {alert.title} ({_REASONS.get(alert.reason, alert.reason)}"
+    if alert.severity != "P0" or alert.repeats:
+        window = spell(alert.ends_at - alert.accepted_at)
+        words += f"; {_times(alert.repeats, 'repeat')} held in its {window} window"
+    return words + ")"
+
+
+def _progress(delivery: Delivery, what: str, now: float) -> str:
+    failures = _times(delivery.failures, "failed attempt")
+    if delivery.state == "failed":
+        return f"gave up on the {what} after {failures}: {delivery.error}"
+    if delivery.state == "pending":
+        when = f"in {spell(delivery.due_at - now)}" if delivery.due_at > now else "now"
+        return f"the {what}; its next attempt is due {when}"
+    words = f"the {what}, in a digest" if delivery.state == "digested" else f"the {what}"
+    return f"{words}, after {failures}" if delivery.failures else words
+
+
+def _silencing(held: Silenced) -> Event:
+    detail = f"{_times(held.times, 'raise')} held by silence {held.silence_id}"
+    return Event(
+        held.last_at, "silenced", None, None, f"{detail}: {held.reason}" if held.reason else detail
+    )
+
+
+def _times(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'' if count == 1 else 's'}"
