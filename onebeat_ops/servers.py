@@ -82,14 +82,14 @@ class Process:
         self.command, self.log, self.cwd, self.env, self.user = command, log, cwd, env, user
         self.name = log.stem
         self._guard: subprocess.Popen[bytes] | None = None
-        self._log_start = 0
+        self._log_start = self._log_read = 0
 
     def start(self) -> Self:
         """Start the command, or start it again after it has ended."""
         self.kill()
         self.log.parent.mkdir(parents=True, exist_ok=True)
         with self.log.open("ab") as log:
-            self._log_start = log.tell()
+            self._log_start = self._log_read = log.tell()
             self._child = subprocess.Popen(
                 self.command,
                 stdin=subprocess.DEVNULL,
@@ -116,6 +116,15 @@ class Process:
     @property
     def alive(self) -> bool:
         return self._guard is not None and self._child.poll() is None
+
+    def new_lines(self) -> list[str]:
+        """The whole lines that it has written since the last call."""
+        with self.log.open("rb") as log:
+            log.seek(self._log_read)
+            text = log.read()
+        text = text[: text.rfind(b"\n") + 1]
+        self._log_read += len(text)
+        return text.decode(errors="replace").splitlines()
 
     def output(self) -> str:
         """What it has written since it was last started."""

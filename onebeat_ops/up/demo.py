@@ -1,0 +1,153 @@
+"""`onebeat up --demo`. It causes the events; every figure that it prints is observed."""
+
+import os
+import shlex
+import shutil
+import sys
+import time
+from collections.abc import Callable
+from pathlib import Path
+
+import click
+
+from onebeat import runtime
+from onebeat.jobs import report
+from onebeat_ops.simulator import Simulator
+from onebeat_ops.up import defaults
+from onebeat_ops.up.sample import Sample
+from onebeat_ops.up.stack import Stack
+
+RECONCILE, CHECK = "reconcile.run", "checks.low_credits"
+FIRST_BUILDER, SECOND_BUILDER = 7, 23
+PATIENCE = 60
+
+
+def run_demo(replicas: int, seconds: float | None) -> None:
+    home = Path(".onebeat").absolute()
+    folder = home / "demo"
+    with defaults.own(home, "demo.lock"), Simulator() as provider:
+        shutil.rmtree(folder, ignore_errors=True)
+        folder.mkdir()
+        sample = Sample(folder, provider)
+        # The demo kills Redis and writes rows, so it must not see the user's own stores.
+        for name in [name for name in os.environ if name.startswith("ONEBEAT_")]:
+            del os.environ[name]
+        os.environ["ONEBEAT_CONFIG"] = str(sample.settings)
+        demo = Demo(sample)
+        with demo.stack:
+            demo.stack.start(replicas, seconds)
+            demo.one_pass_a_window()
+            demo.one_alert()
+            demo.quiet_after_a_deploy()
+            demo.sent_without_redis()
+            demo.go_on()
+
+
+class Demo:
+    def __init__(self, sample: Sample) -> None:
+        self.stack = Stack(show=self._note)
+        self._sample = sample
+        self._alerts: list[str] = []
+
+    def one_pass_a_window(self) -> None:
+        _heading("1. Every replica runs beat, and one lists the provider in each window")
+        self._wait_for_runs(RECONCILE, 1)
+        listings = self._listings()
+        self._sample.drift(5)
+        _say(f"The provider drifts: {self._sample.stale_rows()} rows of `projects` are now wrong.")
+        runs = self._wait_for_runs(RECONCILE, 3)
+        listings = self._listings() - listings
+        for run in runs:
+            window = time.strftime("%H:%M:%S", time.gmtime(run.window))
+            _say(f"Window {window}: {run.replica} listed; rows mended: {run.figures['changed']}")
+        _result(
+            f"Windows: {len(runs)}. Listings that the provider served: {listings}."
+            f" Rows still wrong: {self._sample.stale_rows()}."
+        )
+
+    def one_alert(self) -> None:
+        _heading(f"2. Builder {FIRST_BUILDER} runs low on credits")
+        self._sample.set_credits(FIRST_BUILDER, 3)
+        self._wait(lambda: self._sent(FIRST_BUILDER), "the alert")
+        runs = self._wait_for_runs(CHECK, 2)
+        _result(f"Further checks: {_by(runs)}. Alerts in all: {self._sent(FIRST_BUILDER)}.")
+
+    def quiet_after_a_deploy(self) -> None:
+        _heading("3. A deploy replaces every replica, and the balance falls further")
+        sent = len(self._alerts)
+        self.stack.deploy()
+        self._sample.set_credits(FIRST_BUILDER, 1)
+        runs = self._wait_for_runs(CHECK, 2)
+        _result(f"Checks since: {_by(runs)}. New alerts: {len(self._alerts) - sent}.")
+
+    def sent_without_redis(self) -> None:
+        _heading(f"4. Redis, which is the broker too, is killed. Builder {SECOND_BUILDER} runs low")
+        with self.stack.without_redis():
+            listings, start = self._listings(), time.monotonic()
+            self._sample.set_credits(SECOND_BUILDER, 2)
+            self._wait(lambda: self._sent(SECOND_BUILDER), "the alert")
+            _say(f"It went {time.monotonic() - start:.1f} s after Redis died.")
+            self._wait(lambda: self._listings() > listings, "a pass without Redis")
+            listings = self._listings() - listings
+        _say(f"Reconcile went on. Listings without Redis: {listings}. Redis is now back, empty.")
+        self._wait_for_runs(CHECK, 1)
+        _result(
+            f"Alerts in all: {self._sent(FIRST_BUILDER)} for builder {FIRST_BUILDER},"
+            f" {self._sent(SECOND_BUILDER)} for builder {SECOND_BUILDER}."
+        )
+
+    def go_on(self) -> None:
+        _heading("That is the story. The provider goes on drifting until Ctrl-C")
+        _say("Open the status page or Flower, or try this in another terminal:")
+        _say(f"  export ONEBEAT_CONFIG={shlex.quote(str(self._sample.settings))}")
+        _say(f"  {shlex.quote(sys.argv[0])} why low_credits --subject {FIRST_BUILDER}")
+        while True:
+            later = time.monotonic() + 5
+            self.stack.watch(until=lambda: time.monotonic() > later)  # noqa: B023
+            self._sample.drift(1)
+
+    def _note(self, process: str, line: str) -> None:
+        """Show what the console channel prints. The rest stays in the logs."""
+        if alert := line.partition(" ALERT ")[2]:
+            self._alerts.append(alert)
+            click.secho(f"   ALERT from {process}: {alert}", fg="yellow")
+
+    def _sent(self, builder: int) -> int:
+        return sum(f"builder{builder}@" in alert for alert in self._alerts)
+
+    def _listings(self) -> int:
+        return self._sample.provider.requests["listing"]
+
+    def _wait_for_runs(self, job: str, count: int) -> list[report.RunStatus]:
+        """The next `count` runs that succeed, oldest first."""
+        since, ledger = time.time(), runtime.current().ledger
+
+        def finished() -> list[report.RunStatus]:
+            runs = reversed(ledger.read(lambda db: report.runs(db, job)))
+            return [run for run in runs if run.started_at > since and run.outcome == "ran"]
+
+        self._wait(lambda: len(finished()) >= count, f"a run of {job}")
+        return finished()
+
+    def _wait(self, condition: Callable[[], object], what: str) -> None:
+        deadline = time.monotonic() + PATIENCE
+        self.stack.watch(until=lambda: condition() or time.monotonic() > deadline)
+        if not condition():
+            logs = self.stack.folder / "logs"
+            raise click.ClickException(f"{what} did not come in {PATIENCE} s; see {logs}")
+
+
+def _by(runs: list[report.RunStatus]) -> str:
+    return f"{len(runs)}, on {' and '.join(sorted({run.replica for run in runs}))}"
+
+
+def _heading(text: str) -> None:
+    click.secho(f"\n{text}", bold=True)
+
+
+def _say(text: str) -> None:
+    click.echo(f"   {text}")
+
+
+def _result(text: str) -> None:
+    click.secho(f"   => {text}", fg="green")
