@@ -4,7 +4,6 @@ from collections.abc import Callable, Mapping
 from contextlib import closing
 from itertools import islice
 
-from onebeat.errors import describe
 from onebeat.runtime import Runtime, current
 from onebeat.settings import Settings
 from reconcile import guard, listing, notices, providers
@@ -73,8 +72,7 @@ class Pass:
             listed = self._list(len(rows))
             found = diff(rows, listed)
             expected = self._memory.expected(found.missing.__contains__)
-            report = Report(len(rows), len(listed), self.writer.changes)
-            report.skipped = {name: _unknown(state) for name, state in found.unknown.items()}
+            report = Report(len(rows), len(listed), skipped=_reasons(found.unknown))
             if not listed:
                 self._distrust_empty_listing(found)
             report.stop = guard.objection(found, expected.keys(), self._settings.max_missing)
@@ -83,7 +81,7 @@ class Pass:
             else:
                 report.skipped |= self._correct(found.doubted, expected)
                 report.orphans = self._orphans(found.unclaimed)
-            report.changes.sort(key=lambda change: (len(change.row_id), change.row_id))
+            report.changes = sorted(self.writer.changes, key=lambda c: (len(c.row_id), c.row_id))
             return report
 
     def _list(self, rows: int) -> dict[str, Sandbox]:
@@ -131,7 +129,7 @@ class Pass:
             try:
                 sandbox = answers[sandbox_id] = self._provider.find(sandbox_id, self._deadline)
             except ProviderError as error:
-                failures[sandbox_id] = describe(error)
+                failures[sandbox_id] = str(error)
                 if len(failures) > max(_FAILED_LOOKUPS, len(answers)):
                     raise
                 return
@@ -147,13 +145,16 @@ class Pass:
             side_by_side(correct, list(doubted), self._deadline)
         finally:
             self.writer.finish()
-            seen = {name: sandbox for name, sandbox in list(answers.items()) if sandbox}
-            first = [name for name in answers.keys() - seen.keys() if not missing_since.get(name)]
-            self._memory.forget(seen)
-            self._memory.keep_missing(first, self._now())
-        return failures | {
-            n: _unknown(one.state) for n, one in seen.items() if one.state not in LIVE
-        }
+            self._remember(answers.copy(), missing_since)  # A failed pass's threads may still add.
+        odd = {name: one.state for name, one in answers.items() if one and one.state not in LIVE}
+        return failures | _reasons(odd)
+
+    def _remember(
+        self, answers: Mapping[str, Sandbox | None], missing_since: Mapping[str, float | None]
+    ) -> None:
+        self._memory.forget([name for name, sandbox in answers.items() if sandbox])
+        first = [name for name, one in answers.items() if not (one or missing_since.get(name))]
+        self._memory.keep_missing(first, self._now())
 
     def _set(self, rows: list[Row], state: State) -> None:
         if self._preview:
@@ -167,5 +168,5 @@ class Pass:
         return sorted(self._table.without_a_row({s.id for s in unclaimed if s.started_at <= old}))
 
 
-def _unknown(state: str) -> str:
-    return f"the provider says {state!r:.60}"
+def _reasons(states: Mapping[str, str]) -> dict[str, str]:
+    return {name: f"the provider says {state!r:.60}" for name, state in states.items()}

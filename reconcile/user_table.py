@@ -27,6 +27,7 @@ class UserTable:
     ) -> None:
         self.words: dict[str, str] = settings.states.model_dump()
         self._url, self._name, self._listed_as = url, settings.table, listed_as
+        self._scan_timeout = settings.timeout
         names = settings.columns
         schema, name = settings.schema_and_name
         used = {sa.quoted_name(one, None) for one in names.model_dump(exclude_none=True).values()}
@@ -64,7 +65,7 @@ class UserTable:
         left = set(sandbox_ids)
         if left:
             query = sa.select(self._sandbox_id).where(*self._visible)
-            with self._reading() as db:
+            with self._reading(self._scan_timeout) as db:  # All of the table, which may be long.
                 stored = db.scalars(query, execution_options=_STREAMED)
                 left.difference_update(map(self._listed_as, stored))
         return left
@@ -113,8 +114,8 @@ class UserTable:
                 )
 
     @contextmanager
-    def _reading(self) -> Iterator[sa.Connection]:
-        with self._explained("read"), app_database.reading(self._url) as db:
+    def _reading(self, timeout: float = app_database.TIMEOUT) -> Iterator[sa.Connection]:
+        with self._explained("read"), app_database.reading(self._url, timeout) as db:
             yield db
 
     @contextmanager

@@ -139,7 +139,7 @@ def test_an_unknown_state_or_a_failed_lookup_skips_only_that_sandbox(world, rece
     assert world.settle().skipped == {
         odd: "the provider says 'hibernating'",
         "Not An Id": "the provider says 'invalid id'",
-        broken: "ProviderError: E2B answered 500",
+        broken: "E2B answered 500",
     }
     assert [name for name, status in world.statuses().items() if status != "running"] == [fine]
     [alert] = receiver.wait_for_alerts(1, "onebeat_reconcile_skipped")
