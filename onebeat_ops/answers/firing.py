@@ -41,7 +41,7 @@ def _open_windows(db: sa.Connection, now: float, limit: int) -> tuple[dict[int, 
     is_open = sa.select(*columns).where(windows.c.ends_at > now)
     soonest = is_open.order_by(windows.c.ends_at).limit(MOST_COUNTED + 1).subquery()
     counts = sa.select(soonest.c.level, sa.func.count()).group_by(soonest.c.level)
-    by_level = {level: count for level, count in db.execute(counts)}
+    by_level = {row[0]: row[1] for row in db.execute(counts)}
     sources = [soonest]
     if sum(by_level.values()) > MOST_COUNTED:
         newest = sa.select(alerts.c.key).order_by(alerts.c.accepted_at.desc()).limit(_NEWEST)

@@ -8,29 +8,64 @@ import click
 from onebeat.errors import SettingsError, Unavailable
 from onebeat_ops.cli.mistakes import Failure, Mistake
 
-_COMMANDS = {
-    "up": "onebeat_ops.up:up",
-    "serve": "onebeat_ops.web:serve",
+# The module of each command, in the order of `--help`.
+_MODULES = {
+    "init": "cli.setup",
+    "doctor": "cli.setup",
+    "migrate": "cli.setup",
+    "up": "up",
+    "serve": "web",
+    "status": "cli.status",
+    "why": "cli.why",
+    "history": "cli.history",
+    "send": "cli.alerting",
+    "resolve": "cli.alerting",
+    "retry": "cli.alerting",
+    "silence": "cli.silence",
+    "run": "cli.jobs",
+    "approve": "cli.jobs",
+    "pause": "cli.jobs",
+    "resume": "cli.jobs",
+    "health": "cli.status",
 }
 
 
 class _Commands(click.Group):
     def list_commands(self, ctx: click.Context) -> list[str]:
-        return list(_COMMANDS)
+        return list(_MODULES)
 
     def get_command(self, ctx: click.Context, name: str) -> click.Command | None:
-        return pkgutil.resolve_name(_COMMANDS[name]) if name in _COMMANDS else None
+        if name not in _MODULES:
+            return None
+        command: click.Command = pkgutil.resolve_name(f"onebeat_ops.{_MODULES[name]}:{name}")
+        return command
 
     def invoke(self, ctx: click.Context) -> Any:
         try:
             return super().invoke(ctx)
+        except click.exceptions.NoArgsIsHelpError:
+            raise
+        except click.UsageError as error:
+            command = (error.ctx or ctx).command_path
+            raise Mistake(f"{error.format_message()} See `{command} --help`.") from None
         except SettingsError as error:
             raise Mistake(error) from None
         except Unavailable as error:
             raise Failure(error) from None
 
 
-@click.group(cls=_Commands, context_settings={"help_option_names": ["-h", "--help"]})
+@click.group(
+    cls=_Commands,
+    context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
+    epilog="""\b
+Examples:
+  onebeat up --demo
+  onebeat status
+  onebeat why low_credits --subject 42""",
+)
 @click.version_option(package_name="onebeat")
 def main() -> None:
-    """Alerts sent once and jobs run once, across replicas."""
+    """Alerts sent once and jobs run once, across replicas.
+
+    Settings come from onebeat.toml in this folder, or from the file that ONEBEAT_CONFIG names.
+    """

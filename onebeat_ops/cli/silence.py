@@ -1,0 +1,152 @@
+"""`silence add`, `silence list` and `silence end`."""
+
+import getpass
+from collections.abc import Sequence
+from datetime import UTC, datetime
+from typing import TYPE_CHECKING
+
+import click
+
+from onebeat import durations
+from onebeat_ops.cli import options, terminal
+from onebeat_ops.cli.mistakes import Mistake, refusing
+from onebeat_ops.cli.options import examples
+
+if TYPE_CHECKING:
+    from alerts.silences import Matcher, Silence
+
+
+def _time(text: str) -> float:
+    try:
+        when = datetime.fromisoformat(text.strip().upper().removesuffix(" UTC"))
+    except ValueError:
+        raise ValueError(f'{text!r:.60} is not a time such as "2027-01-02 18:00".') from None
+    return when.replace(tzinfo=when.tzinfo or UTC).timestamp()
+
+
+@click.group(
+    epilog=examples('silence add low_credits --for 2h --reason "billing is moving"', "silence list")
+)
+def silence() -> None:
+    """Hold back alerts for a while."""
+
+
+@silence.command(
+    epilog=examples(
+        'silence add service_down --subject api --for 2h --reason "planned move"',
+        'silence add --label team=storage --until "2027-01-02 18:00" --reason upgrade',
+        "silence add disk_full --severity P0 --for 30m --reason resizing",
+    )
+)
+@click.argument("kind", required=False)
+@options.subject
+@options.severity
+@options.labels
+@click.option("--for", "length", type=options.DURATION, help="How long it lasts, such as 2h.")
+@click.option("--until", type=_time, metavar="TIME", help="Its end: UTC, unless it has an offset.")
+@click.option("--reason", required=True, help="Why. `onebeat why` shows it.")
+@click.option("--author", help="Who asks. The default is your login name.")
+@options.as_json
+def add(
+    labels: Sequence[tuple[str, str]],
+    length: float | None,
+    until: float | None,
+    reason: str,
+    author: str | None,
+    as_json: bool,
+    **named: str | None,
+) -> None:
+    """Silence the alerts that meet all the conditions given.
+
+    A P0 is held only with --severity P0. What is still raised after the end goes out at once.
+    """
+    given = [(name, named[name]) for name in ("kind", "subject", "severity")]
+    conditions = [(name, value) for name, value in (*given, *labels) if value is not None]
+    if not conditions:
+        raise Mistake("name what to silence: a kind, --subject, --severity or --label")
+    if (length is None) == (until is None):
+        raise Mistake("give the silence an end, with either --for or --until")
+    runtime = options.start()
+    from alerts import silences
+    from onebeat_ops import answers
+
+    now = answers.now(runtime)
+    ends_at = now + length if length else until or 0
+    if not now < ends_at <= now + durations.LONGEST:
+        raise Mistake(f"--until must be in the next ten years; it is {terminal.moment(now)} UTC")
+    with refusing(ValueError):
+        matchers = [silences.Matcher(*condition) for condition in conditions]
+        new = silences.new(matchers, reason, author or _login(), now, ends_at)
+    runtime.ledger.write(lambda db: silences.save(db, new))
+    if as_json:
+        terminal.show_json(new)
+        return
+    terminal.say(f"Silence {new.id} holds {_holds(new)} until {terminal.moment(ends_at)} UTC.")
+    if silences.Matcher("severity", "P0") not in new.matchers:
+        terminal.say("A P0 still goes out.")
+
+
+@silence.command("list", epilog=examples("silence list --all"))
+@click.option("--all", "ended_too", is_flag=True, help="Also those that have ended.")
+@options.as_json
+def list_(ended_too: bool, as_json: bool) -> None:
+    """List the silences that have yet to end."""
+    runtime = options.start()
+    from alerts import silences
+    from onebeat_ops import answers
+
+    now = answers.now(runtime)
+    found = runtime.ledger.read(lambda db: silences.ending_after(db, 0 if ended_too else now))
+    if as_json:
+        terminal.show_json(found)
+    else:
+        show(found, now)
+
+
+@silence.command(epilog=examples("silence end 3f2a9c1e"))
+@click.argument("silence_id", metavar="ID", type=options.name)
+@options.as_json
+def end(silence_id: str, as_json: bool) -> None:
+    """End a silence now. The start of its ID is enough."""
+    runtime = options.start()
+    from alerts import silences
+    from onebeat_ops import answers
+
+    now = answers.now(runtime)
+    standing = runtime.ledger.read(lambda db: silences.ending_after(db, now))
+    meant = [one for one in standing if one.id.startswith(silence_id.strip().lower())]
+    if len(meant) != 1:
+        fault = "more than one silence has" if meant else "no silence that has yet to end has"
+        raise Mistake(f"{fault} an id that begins {silence_id!r:.60}; see `onebeat silence list`")
+    runtime.ledger.write(lambda db: silences.end(db, meant[0].id, now))
+    if as_json:
+        terminal.show_json({"outcome": "ended", "id": meant[0].id})
+    else:
+        terminal.say(f"Ended the silence of {_holds(meant[0])}.")
+
+
+def show(found: Sequence["Silence"], now: float) -> None:
+    def ends(one: "Silence") -> str:
+        start = f" (starts {terminal.relative(one.starts_at, now)})" if one.starts_at > now else ""
+        return terminal.relative(one.ends_at, now) + start
+
+    in_order = sorted(found, key=lambda one: one.ends_at)
+    rows = [(one.id, _holds(one), ends(one), one.author, one.reason) for one in in_order]
+    terminal.table(("ID", "HOLDS", "ENDS", "AUTHOR", "REASON"), rows, "There is no silence.")
+
+
+def _holds(silence: "Silence") -> str:
+    return ", ".join(f"{m.name}{_operator(m)}{m.value}" for m in silence.matchers)
+
+
+def _operator(matcher: "Matcher") -> str:
+    if matcher.regex:
+        return "=~" if matcher.equal else "!~"
+    return "=" if matcher.equal else "!="
+
+
+def _login() -> str:
+    try:
+        return getpass.getuser()
+    except (KeyError, OSError):  # A container's user may have no name.
+        return "unknown"

@@ -1,0 +1,149 @@
+"""`status` and `health`."""
+
+from typing import TYPE_CHECKING
+
+import click
+
+from onebeat_ops.cli import options, silence, terminal
+from onebeat_ops.cli.history import delivered
+from onebeat_ops.cli.mistakes import Failure, Mistake
+from onebeat_ops.cli.options import examples
+from onebeat_ops.cli.terminal import relative, say, table
+
+if TYPE_CHECKING:
+    from onebeat.jobs.report import JobStatus
+    from onebeat_ops.answers import Backlog, Failed, Firing, Replica, Status
+
+
+@click.command(epilog=examples("status", "status --json | jq .problems"))
+@click.option(
+    "--limit", type=options.LIMIT, default=20, show_default=True, help="How many rows in a list."
+)
+@options.as_json
+def status(limit: int, as_json: bool) -> None:
+    """Show replicas, stores, jobs, firing alerts and the backlog.
+
+    With a store down, it shows what the other one knows, and exits 1.
+    """
+    runtime = options.start()
+    from onebeat_ops import answers
+
+    found = answers.status(runtime, limit)
+    if as_json:
+        terminal.show_json(found)
+    else:
+        _show(found, limit)
+    if not (found.redis.up and found.ledger.up):
+        raise SystemExit(1)
+
+
+@click.command(epilog=examples("health worker", "health beat"))
+@click.argument("role", type=click.Choice(["worker", "beat"]))
+def health(role: str) -> None:
+    """Exit 0 if this replica's worker or beat is alive.
+
+    The replica is ONEBEAT_REPLICA, or else the host's name. With Redis down there is no telling,
+    and it exits 0: a restart would only stop the process that is covering for the outage.
+    """
+    runtime = options.start()
+    from onebeat import presence
+    from onebeat.errors import Unavailable
+
+    if role == "worker" and not runtime.settings.channels:
+        raise Mistake("channels: none is set, and only a worker that has one shows signs of life")
+    try:
+        alive = {(one.replica, one.role) for one in presence.processes(runtime) if one.alive}
+    except Unavailable as error:
+        say(f"There is no telling. {error}")
+        return
+    if (runtime.replica, role) not in alive:
+        raise Failure(f"the {role} of {runtime.replica} shows no sign of life")
+    say(f"The {role} of {runtime.replica} is alive.")
+
+
+def _show(found: "Status", limit: int) -> None:
+    stores = {"Redis": found.redis, "the ledger": found.ledger}
+    states = ", ".join(f"{name} is {'up' if s.up else 'down'}" for name, s in stores.items())
+    say(f"{terminal.moment(found.at)} UTC: {states}.", bold=True)
+    for problem in found.problems:
+        say(f"! {problem}.", colour="red")
+    _heading("Replicas")
+    if found.replicas is None:
+        say("Unknown while Redis is down.")
+    else:
+        _replicas(found.replicas, found.at)
+    if found.jobs is None or not (found.firing and found.failed):
+        _heading("Jobs, alerts and channels")
+        say("Unknown while the ledger is down.")
+        return
+    _jobs(found.jobs, limit, found.at)
+    _firing(found.firing, found.at)
+    _backlog(found.backlog or [], found.at)
+    if found.failed.deliveries:
+        _failed(found.failed, found.at)
+    if found.silences:
+        _heading("Silences")
+        silence.show(found.silences, found.at)
+
+
+def _heading(text: str) -> None:
+    say()
+    say(text, bold=True)
+
+
+def _replicas(replicas: "list[Replica]", now: float) -> None:
+    rows = [
+        (one.name, relative(one.seen_at, now), ", ".join(one.alive) or "-", ", ".join(one.silent))
+        for one in replicas
+    ]
+    table(("NAME", "SEEN", "ALIVE", "SILENT"), rows, "None is running.")
+
+
+def _jobs(jobs: "list[JobStatus]", limit: int, now: float) -> None:
+    _heading("Jobs" if len(jobs) < limit else f"Jobs: {limit} shown, with any that are in trouble")
+    rows = [
+        (
+            job.name,
+            job.schedule,
+            job.state,
+            relative(job.last_success, now),
+            relative(job.next_due, now),
+            job.error,
+        )
+        for job in jobs
+    ]
+    headings = "JOB", "SCHEDULE", "STATE", "LAST SUCCESS", "NEXT DUE", "ERROR"
+    table(headings, rows, "No beat has scheduled one yet.")
+
+
+def _firing(firing: "Firing", now: float) -> None:
+    _heading(f"Firing: {firing.count}")
+    rows = [
+        (
+            alert.severity,
+            alert.kind,
+            alert.subject,
+            relative(alert.accepted_at, now),
+            f"{alert.repeats:,}",
+            delivered(alert),
+            alert.title,
+        )
+        for alert in firing.alerts
+    ]
+    if rows:
+        table(("SEV", "KIND", "SUBJECT", "SINCE", "REPEATS", "CHANNELS", "TITLE"), rows)
+
+
+def _backlog(backlog: "list[Backlog]", now: float) -> None:
+    _heading("Backlog")
+    rows = [(one.channel, one.waiting, relative(one.since, now), one.error) for one in backlog]
+    table(("CHANNEL", "WAITING", "OLDEST", "LAST ERROR"), rows, "No channel is set.")
+
+
+def _failed(failed: "Failed", now: float) -> None:
+    _heading(f"Failed deliveries: {failed.count} (`onebeat retry` queues them again)")
+    rows = [
+        (relative(one.failed_at, now), one.channel, one.kind, one.subject, one.alert_id, one.error)
+        for one in failed.deliveries
+    ]
+    table(("FAILED", "CHANNEL", "KIND", "SUBJECT", "ALERT", "ERROR"), rows)
