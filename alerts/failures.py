@@ -102,7 +102,9 @@ def expire_unknown(runtime: Runtime) -> None:
         .limit(BATCH)
     )
     error = "the channel is no longer in the settings"
-    fail = deliveries.update().values(state="failed", error=error, finished_at=now, reported=False)
+    fail = deliveries.update().values(
+        state="failed", token=None, error=error, finished_at=now, reported=False
+    )
 
     def work(db: sa.Connection) -> None:
         ids = db.scalars(

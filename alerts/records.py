@@ -3,16 +3,16 @@
 import json
 from collections.abc import Sequence
 from dataclasses import dataclass, field
-from functools import cache
 from typing import Any, NamedTuple
 
 import sqlalchemy as sa
 
 from alerts import repeats, silences
-from alerts.alert import Outcome, Raised
+from alerts.alert import Outcome, Raised, Reason
 from alerts.message import Message
 from alerts.tables import PENDING, alerts, deliveries, windows
 from onebeat.claims import Hold
+from onebeat.ledger.prepared import Prepared, among, listed
 from onebeat.ledger.schema import Row, upsert
 
 RETRY_FOR = 24 * 3600.0
@@ -52,7 +52,14 @@ def record(
     return verdicts
 
 
-def alert_row(message: Message, **more: Any) -> dict[str, Any]:
+def alert_row(
+    message: Message,
+    ends_at: float,
+    previous_id: str | None,
+    reason: Reason,
+    replica: str,
+    repeats: int,
+) -> dict[str, Any]:
     return {
         "id": message.id,
         "key": message.key,
@@ -65,7 +72,11 @@ def alert_row(message: Message, **more: Any) -> dict[str, Any]:
         "is_resolve": message.resolved,
         "closes": json.dumps(message.closes) if message.closes else None,
         "accepted_at": message.accepted_at,
-        **more,
+        "ends_at": ends_at,
+        "previous_id": previous_id,
+        "reason": reason,
+        "replica": replica,
+        "repeats": repeats,
     }
 
 
@@ -91,7 +102,18 @@ def message_of(row: Row, repeats: int = 0) -> Message:
     labels = {} if labels == "{}" else json.loads(labels)
     closes = tuple(json.loads(closes)) if closes else ()
     return Message(
-        alert_id, key, kind, subject, severity, title, at, body, labels, resolved, repeats, closes
+        alert_id,
+        key,
+        kind,
+        subject,
+        severity,
+        title,
+        at,
+        body,
+        labels,
+        bool(resolved),
+        repeats,
+        closes,
     )
 
 
@@ -99,7 +121,7 @@ MESSAGE = alerts.c[
     "id", "key", "kind", "subject", "severity", "title", "accepted_at", "body", "labels",
     "is_resolve", "closes",
 ]  # fmt: skip
-ADD_ALERTS, ADD_DELIVERIES = alerts.insert(), deliveries.insert()
+ADD_ALERTS, ADD_DELIVERIES = Prepared(alerts.insert()), Prepared(deliveries.insert().inline())
 
 
 def _seen_before(db: sa.Connection, entries: Sequence[Entry]) -> dict[str, Verdict]:
@@ -135,38 +157,35 @@ def _open_windows(db: sa.Connection, entries: Sequence[Entry], replica: str) -> 
         }
         for entry in entries
     ]
-    opened = {row[0]: row[1] for row in db.execute(_open(db.dialect.name), wanted).all()}
-    taken = [row["key"] for row in wanted if row["key"] not in opened]
-    standing = (
-        {row[0]: Hold(*row) for row in db.execute(_STANDING, {"keys": taken})} if taken else {}
-    )
+    _OPEN.run(db, *wanted)
+    standing = {
+        row.key: row for row in _WINDOWS.rows(db, {"keys": listed([w["key"] for w in wanted])})
+    }
 
     verdicts, rows, queued, repeated = {}, [], [], {}
     for entry in entries:
-        raised, message = entry.raised, entry.message
-        ends_at = message.accepted_at + raised.window
-        hold = standing.get(raised.key) or Hold(raised.key, raised.level, message.id, ends_at)
-        if raised.key in opened or raised.forced or entry.delivered:
+        raised, message, window = entry.raised, entry.message, standing[entry.raised.key]
+        hold, opened = Hold(*window[:4]), window.alert_id == message.id
+        if opened or raised.forced or entry.delivered:
             verdicts[raised.key] = Verdict(Outcome("accepted", message.id), hold)
-            facts = {"reason": raised.reason, "replica": replica, "repeats": raised.times - 1}
+            previous_id = window.previous_id if opened else None
+            ends_at = message.accepted_at + raised.window
             rows.append(
-                alert_row(message, ends_at=ends_at, previous_id=opened.get(raised.key), **facts)
+                alert_row(message, ends_at, previous_id, raised.reason, replica, raised.times - 1)
             )
             queued += [delivery_row(message, channel, entry.due_at) for channel in entry.channels]
         else:
             verdicts[raised.key] = Verdict(Outcome("duplicate", hold.holder), hold)
             repeated[hold.holder] = raised.times
     if urgent := [row["key"] for row in rows if row["severity"] == "P0"]:
-        db.execute(_HURRY, {"keys": urgent})
-    if rows:
-        db.execute(ADD_ALERTS, rows)
-        db.execute(ADD_DELIVERIES, queued)
+        _HURRY.run(db, {"keys": listed(urgent)})
+    ADD_ALERTS.run(db, *rows)
+    ADD_DELIVERIES.run(db, *queued)
     if repeated:
         repeats.add(db, repeated)
     return verdicts
 
 
-@cache
 def _open(dialect: str) -> Any:
     """Takes each key unless its window is still open and at least as severe."""
     insert = upsert(dialect, windows)
@@ -176,21 +195,23 @@ def _open(dialect: str) -> Any:
         index_elements=["key"],
         set_=changes | {"previous_id": old.alert_id},
         where=(old.ends_at <= new.opened_at) | (old.level < new.level) | ~old.firing,
-    ).returning(old.key, old.previous_id)
+    )
 
 
-_KEYS: sa.BindParameter[Any] = sa.bindparam("keys", expanding=True)
-_STANDING = sa.select(*windows.c["key", "level", "alert_id", "ends_at"]).where(
-    windows.c.key.in_(_KEYS)
+_OPEN = Prepared(_open)
+_WINDOWS = Prepared(
+    sa.select(*windows.c["key", "level", "alert_id", "ends_at", "previous_id"]).where(
+        among(windows.c.key, "keys")
+    )
 )
 
 # A P0 must follow a resolve of its key, or the resolve would end it. So that goes first, now.
-_RESOLVING = sa.select(deliveries.c.key).where(
-    PENDING, deliveries.c.is_resolve, deliveries.c.key.in_(_KEYS)
+_resolving = sa.select(deliveries.c.key).where(
+    PENDING, deliveries.c.is_resolve, among(deliveries.c.key, "keys")
 )
-_HURRY = (
+_HURRY = Prepared(
     deliveries.update()
-    .where(PENDING, deliveries.c.key.in_(_RESOLVING.correlate(None)))
+    .where(PENDING, deliveries.c.key.in_(_resolving.correlate(None)))
     .values(
         urgent=True, due_at=sa.case((deliveries.c.token.is_(None), 0), else_=deliveries.c.due_at)
     )

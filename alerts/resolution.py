@@ -110,13 +110,11 @@ def _close(
         firings = list(group)
         last = records.message_of(firings[-1])
         message = _resolve_of(last, [row.id for row in firings if row.severity == "P0"], at)
-        facts = {"previous_id": last.id, "reason": "resolve", "replica": replica, "repeats": 0}
-        rows.append(records.alert_row(message, ends_at=at, **facts))
+        rows.append(records.alert_row(message, at, last.id, "resolve", replica, repeats=0))
         channels = dict.fromkeys(row.channel for row in firings)
         queued += [records.delivery_row(message, channel, at) for channel in channels]
-    if rows:
-        db.execute(records.ADD_ALERTS, rows)
-        db.execute(records.ADD_DELIVERIES, queued)
+    records.ADD_ALERTS.run(db, *rows)
+    records.ADD_DELIVERIES.run(db, *queued)
     return closed, {row["key"]: row["id"] for row in rows}
 
 

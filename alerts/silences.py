@@ -10,6 +10,7 @@ import sqlalchemy as sa
 
 from alerts import tables, text
 from alerts.message import Message
+from onebeat.ledger.prepared import Prepared
 from onebeat.ledger.schema import Row, upsert
 
 _MOST_MATCHERS = 100
@@ -80,11 +81,13 @@ def end(db: sa.Connection, silence_id: str, now: float) -> bool:
     return db.execute(tables.silences.update().where(*mine).values(ends_at=now)).rowcount > 0
 
 
-_ENDING_AFTER = tables.silences.select().where(tables.silences.c.ends_at > sa.bindparam("moment"))
+_ENDING_AFTER = Prepared(
+    tables.silences.select().where(tables.silences.c.ends_at > sa.bindparam("moment"))
+)
 
 
 def ending_after(db: sa.Connection, moment: float) -> list[Silence]:
-    return [_read(row) for row in db.execute(_ENDING_AFTER, {"moment": moment}).all()]
+    return [_read(row) for row in _ENDING_AFTER.rows(db, {"moment": moment})]
 
 
 def active(db: sa.Connection, now: float) -> list[Silence]:

@@ -8,6 +8,7 @@ import sqlalchemy as sa
 from alerts import records
 from alerts.delivery.lanes import LEASE, Lane, Send, backoff
 from alerts.tables import PENDING, alerts, attempts, deliveries, turns, windows
+from onebeat.ledger.prepared import Prepared, among, listed
 from onebeat.ledger.schema import Row, upsert
 
 LARGEST_DIGEST = 5_000
@@ -27,20 +28,22 @@ _IN_LANE = (
     deliveries.c.channel == sa.bindparam("lane"),
     deliveries.c.urgent == sa.bindparam("lane_is_urgent"),
 )
-_DUE = (
+_due = (
     sa.select(deliveries.c.id)
     .where(*_IN_LANE, deliveries.c.due_at <= sa.bindparam("now"), _IN_ORDER)
     .order_by(deliveries.c.due_at, deliveries.c.id)
     .limit(sa.bindparam("most", type_=sa.Integer))
 )
-# As a materialised CTE, because PostgreSQL may run a subquery, and so its limit, more than once.
+_DUE = Prepared(_due)
+# A materialised CTE, because PostgreSQL may run a subquery, and so its limit, more than once.
 _chosen = (
-    _DUE.with_for_update(skip_locked=True)
+    _due.with_for_update(skip_locked=True)
     .cte("chosen")
     .prefix_with("MATERIALIZED", dialect="postgresql")
 )
-_LEASE = deliveries.update().where(deliveries.c.id.in_(sa.select(_chosen.c.id)))
-_LEASED = (
+_LEASE = Prepared(deliveries.update().where(deliveries.c.id.in_(sa.select(_chosen.c.id))))
+_STILL_MINE = deliveries.c.token == sa.bindparam("lease")  # Whatever ends a lease clears its token.
+_LEASED = Prepared(
     sa.select(
         *records.MESSAGE,
         deliveries.c.id.label("delivery"),
@@ -51,15 +54,13 @@ _LEASED = (
     )
     .select_from(deliveries.join(alerts, alerts.c.id == deliveries.c.alert_id))
     .outerjoin(_previous, _previous.c.id == alerts.c.previous_id)
-    .where(*_IN_LANE, deliveries.c.due_at == sa.bindparam("until"))
-    .where(deliveries.c.token == sa.bindparam("lease"))
+    .where(*_IN_LANE, _STILL_MINE, deliveries.c.due_at == sa.bindparam("until"))
     .order_by(deliveries.c.id)
 )
-_STILL_MINE = PENDING, deliveries.c.token == sa.bindparam("lease")
-_FINISH_MANY = deliveries.update().where(
-    deliveries.c.id.in_(sa.bindparam("ids", expanding=True)), *_STILL_MINE
+_FINISH_MANY = Prepared(deliveries.update().where(among(deliveries.c.id, "ids"), _STILL_MINE))
+_FINISH_ONE = Prepared(
+    deliveries.update().where(deliveries.c.id == sa.bindparam("delivery"), _STILL_MINE)
 )
-_FINISH_ONE = deliveries.update().where(deliveries.c.id == sa.bindparam("delivery"), *_STILL_MINE)
 
 
 class Lease(NamedTuple):
@@ -79,10 +80,12 @@ class Outlook:
 
     def __init__(self, lanes: Iterable[Lane]) -> None:
         self._lanes = list(lanes)
-        self._query = sa.select(*(part for lane in self._lanes for part in self._columns(lane)))
+        self._query = Prepared(
+            sa.select(*(part for lane in self._lanes for part in self._columns(lane)))
+        )
 
     def read(self, db: sa.Connection) -> dict[Lane, float]:
-        row = db.execute(self._query).one()
+        (row,) = self._query.rows(db, {})
         return {
             lane: max(due_at, turn_at or 0)
             for lane, due_at, turn_at in zip(self._lanes, row[::2], row[1::2], strict=True)
@@ -110,16 +113,16 @@ def take(db: sa.Connection, lane: Lane, most: int, token: str, now: float) -> Le
             return None
         if not lane.urgent:
             enough = int(_DIGEST_PAST / pace) + 1
-            crowded = len(db.execute(_DUE, which | {"most": enough}).all()) == enough
+            crowded = len(_DUE.rows(db, which | {"most": enough})) == enough
             most = LARGEST_DIGEST if crowded and lane.channel.digests else 1
-    db.execute(_LEASE, which | {"most": most, "token": token, "due_at": now + LEASE})
+    _LEASE.run(db, which | {"most": most, "token": token, "due_at": now + LEASE})
     return Lease(lane, token, now + LEASE)
 
 
 def rows_of(db: sa.Connection, lease: Lease) -> Sequence[Row]:
     """Read after the commit, so that other writers do not wait for it."""
     which = {"lane": lease.lane.name, "lane_is_urgent": lease.lane.urgent}
-    return db.execute(_LEASED, which | {"lease": lease.token, "until": lease.until}).all()
+    return _LEASED.rows(db, which | {"lease": lease.token, "until": lease.until})
 
 
 def record(db: sa.Connection, results: Sequence[Result], now: float, replica: str) -> bool:
@@ -135,9 +138,9 @@ def record(db: sa.Connection, results: Sequence[Result], now: float, replica: st
             finished.setdefault((lease.token, state), []).extend(ids)
     for (token, state), ids in finished.items():
         done = {"state": state, "finished_at": now, "replica": replica, "token": None}
-        db.execute(_FINISH_MANY, {"ids": ids, "lease": token, **done})
+        _FINISH_MANY.run(db, {"ids": listed(ids), "lease": token, **done})
     for token, ids in returned.items():
-        db.execute(_FINISH_MANY, {"ids": ids, "lease": token, "token": None, "due_at": now})
+        _FINISH_MANY.run(db, {"ids": listed(ids), "lease": token, "token": None, "due_at": now})
     failures = [result for result in results if result.send.error]
     return bool(failures) and _record_failures(db, failures, now, replica)
 
@@ -179,7 +182,7 @@ def _record_failures(
             if row.failures < _ATTEMPTS_KEPT:
                 attempt = {"alert_id": row.id, "channel": lane.name, "error": words}
                 tries.append(attempt | {"at": now, "replica": replica})
-    db.execute(_FINISH_ONE, changes)
+    _FINISH_ONE.run(db, *changes)
     if tries:
         db.execute(attempts.insert(), tries)
     for channel, until in pauses.items():

@@ -59,11 +59,12 @@ class Ledger:
         try:
             self._migrate_once(timeout)
             return self._driver.run(work, write, time.monotonic() + timeout)
-        except sa.exc.IntegrityError:
-            raise
-        except sa.exc.DataError as error:  # The fault is in this work, not in the server.
-            raise Unavailable(f"The ledger refused a value: {describe(error)}") from None
-        except self._driver.failures as error:
+        except (sa.exc.DBAPIError, self._driver.dbapi.Error, OSError) as error:
+            cause = getattr(error, "orig", error)
+            if isinstance(cause, self._driver.dbapi.IntegrityError):
+                raise sa.exc.IntegrityError(None, None, cause) from None
+            if isinstance(cause, self._driver.dbapi.DataError):  # The server itself is well.
+                raise Unavailable(f"The ledger refused a value: {describe(error)}") from None
             self._migrated = False
             self._driver.forget_connections()
             raise self._breaker.trip(error) from None

@@ -8,7 +8,7 @@ import weakref
 from collections.abc import Callable
 from pathlib import Path
 from queue import Empty, SimpleQueue
-from typing import Any, TypeVar
+from typing import Any, Literal, TypeVar
 
 import sqlalchemy as sa
 
@@ -23,6 +23,7 @@ class Driver:
     """Runs work on one of a few kept connections, which are opened when first needed."""
 
     begin: str
+    paramstyle: Literal["named", "pyformat"]
     size: int
 
     def __init__(self, url: sa.URL, **connect_args: Any) -> None:
@@ -32,9 +33,10 @@ class Driver:
             pool_reset_on_return=None,  # A forked child must not talk on what it drops.
             isolation_level="AUTOCOMMIT",
             hide_parameters=True,
+            paramstyle=self.paramstyle,
             connect_args=connect_args,
         )
-        self.failures = (sa.exc.DBAPIError, self._engine.dialect.loaded_dbapi.Error, OSError)
+        self.dbapi = self._engine.dialect.loaded_dbapi
         self._slots = self._empty_slots()
 
     def run(self, work: Work[T], write: bool, deadline: float) -> T:
@@ -71,9 +73,9 @@ class Driver:
         raw: Any = None
         try:
             db = db or self._connect()
+            raw = db.connection.driver_connection
             if not write:
                 return work(db)
-            raw = db.connection.driver_connection
             raw.execute(self.begin)
             result = work(db)
             self._before_commit(deadline)
@@ -97,6 +99,7 @@ class SQLite(Driver):
     """One connection a process, on the caller's thread: only the file's lock can keep it."""
 
     begin = "BEGIN IMMEDIATE"
+    paramstyle = "named"
     size = 1
 
     def __init__(self, url: sa.URL) -> None:
@@ -135,6 +138,7 @@ class PostgreSQL(Driver):
     """On another thread, because libpq cannot time out a server that has stopped answering."""
 
     begin = "BEGIN"
+    paramstyle = "pyformat"
     size = 4
 
     def __init__(self, url: sa.URL) -> None:
@@ -148,7 +152,7 @@ class PostgreSQL(Driver):
 
     def _insist(self, work: Work[T], write: bool, deadline: float) -> T:
         """Try again after a deadlock, or on an idle connection that a restart has killed."""
-        operational = (self._engine.dialect.loaded_dbapi.OperationalError, sa.exc.OperationalError)
+        operational = (self.dbapi.OperationalError, sa.exc.OperationalError)
         for _ in range(self.size):
             with contextlib.suppress(*operational):
                 return self._attempt(work, write, deadline)

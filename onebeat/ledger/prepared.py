@@ -1,0 +1,78 @@
+"""Statements that SQLAlchemy compiles once, and the driver then runs by itself.
+
+For the few that run for every alert: this skips about three quarters of the cost of each.
+Values are not converted, so on SQLite a boolean comes back as 0 or 1.
+"""
+
+import json
+from collections import namedtuple
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+import sqlalchemy as sa
+from sqlalchemy.ext.compiler import compiles
+from sqlalchemy.sql.functions import FunctionElement
+
+
+class Prepared:
+    def __init__(self, statement: sa.ClauseElement | Callable[[str], sa.ClauseElement]) -> None:
+        """`statement` may be a function of the dialect's name."""
+        self._statement = statement
+        self._compiled: dict[tuple[str, ...], tuple[str, dict[str, Any]]] = {}
+        self._row: Any = None
+
+    def rows(self, db: sa.Connection, values: Mapping[str, Any]) -> list[Any]:
+        """The rows that it selects, as named tuples."""
+        cursor = self._execute(db, [values])
+        if self._row is None:
+            names = [column[0] for column in cursor.description]
+            self._row = namedtuple("Row", names, rename=True)  # type: ignore[misc]
+        return list(map(self._row._make, cursor.fetchall()))
+
+    def run(self, db: sa.Connection, *values: Mapping[str, Any]) -> None:
+        """Run it once for each of `values`, which all have the same keys."""
+        if values:
+            self._execute(db, values)
+
+    def _execute(self, db: sa.Connection, values: Sequence[Mapping[str, Any]]) -> Any:
+        shape = (db.dialect.name, *values[0])
+        if shape not in self._compiled:
+            self._compiled[shape] = self._compile(db.dialect, list(values[0]))
+        sql, constants = self._compiled[shape]
+        if constants:
+            values = [{**constants, **each} for each in values]
+        cursor = db.connection.driver_connection.cursor()  # type: ignore[union-attr]
+        if len(values) == 1:
+            cursor.execute(sql, values[0])
+        else:
+            cursor.executemany(sql, values)
+        return cursor
+
+    def _compile(self, dialect: sa.Dialect, keys: list[str]) -> tuple[str, dict[str, Any]]:
+        statement = self._statement
+        if not isinstance(statement, sa.ClauseElement):
+            statement = statement(dialect.name)
+        compiled = statement.compile(dialect=dialect, column_keys=keys)
+        return compiled.string, {k: v for k, v in (compiled.params or {}).items() if k not in keys}
+
+
+class among(FunctionElement[Any]):
+    """`column IN` a list of any length, which is bound to `name` as `listed(values)`."""
+
+    inherit_cache = True
+
+    def __init__(self, column: sa.ColumnElement[Any], name: str) -> None:
+        super().__init__(column, sa.bindparam(name))
+
+
+def listed(values: Sequence[str] | Sequence[int]) -> str:
+    return json.dumps(values)
+
+
+@compiles(among)
+def _among(element: among, compiler: Any, **options: Any) -> str:
+    column, values = (compiler.process(part, **options) for part in element.clauses)
+    if compiler.dialect.name == "sqlite":
+        return f"{column} IN (SELECT value FROM json_each({values}))"
+    kind = "bigint" if isinstance(element.clauses.clauses[0].type, sa.Integer) else "text"
+    return f"{column} = ANY(ARRAY(SELECT json_array_elements_text({values}::json)::{kind}))"
