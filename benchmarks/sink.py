@@ -15,10 +15,10 @@ from onebeat_ops.servers import HOST, Process, free_port, is_listening
 
 
 class Sink(Process):
-    def __init__(self, folder: Path) -> None:
+    def __init__(self, folder: Path, delay: float = 0) -> None:
         self.port = free_port()
         self.url = f"http://{HOST}:{self.port}"
-        command = [sys.executable, "-m", __name__, str(self.port)]
+        command = [sys.executable, "-m", __name__, str(self.port), str(delay)]
         super().__init__(command, folder / "sink.log", cwd=Path(__file__).parent.parent)
         self._http = urllib3.PoolManager(timeout=600, retries=False)
         self.expected = 0
@@ -35,7 +35,7 @@ class Sink(Process):
 
 
 class _Connection(asyncio.Protocol):
-    arrived, last_at, waiting = 0, 0.0, None
+    arrived, last_at, waiting, delay = 0, 0.0, None, 0.0
 
     def connection_made(self, transport) -> None:
         self.transport, self.parser = transport, httptools.HttpRequestParser(self)
@@ -56,7 +56,10 @@ class _Connection(asyncio.Protocol):
         else:
             if b"onebeat_" not in self.body:
                 shared.arrived, shared.last_at = shared.arrived + 1, time.time()
-            self.answer(b"")
+            if shared.delay:
+                asyncio.get_running_loop().call_later(shared.delay, self.answer, b"")
+            else:
+                self.answer(b"")
         if shared.waiting and shared.arrived >= shared.waiting[1]:
             shared.waiting[0].answer(f"{shared.last_at} {shared.arrived}".encode())
             shared.waiting = None
@@ -71,4 +74,5 @@ async def _serve(port: int) -> None:
 
 
 if __name__ == "__main__":
+    _Connection.delay = float(sys.argv[2])
     asyncio.run(_serve(int(sys.argv[1])))

@@ -26,10 +26,10 @@ ROOT = Path(__file__).parent.parent
 class System:
     name: str
 
-    def __init__(self, stack: contextlib.ExitStack) -> None:
+    def __init__(self, stack: contextlib.ExitStack, delay: float = 0) -> None:
         self.stack = stack
         self.folder = Path(stack.enter_context(tempfile.TemporaryDirectory()))
-        self.sink = stack.enter_context(Sink(self.folder))
+        self.sink = stack.enter_context(Sink(self.folder, delay))
 
     def send(self, kind: str, subject: int) -> None:
         raise NotImplementedError
@@ -51,8 +51,8 @@ def running(system: type[System], **options) -> Iterator[System]:
 class Onebeat(System):
     name = "Onebeat"
 
-    def __init__(self, stack, database_url: str | None = None, processes: int = 2) -> None:
-        super().__init__(stack)
+    def __init__(self, stack, database_url: str | None = None, processes: int = 2, delay=0) -> None:
+        super().__init__(stack, delay)
         self.redis = stack.enter_context(RedisServer(self.folder))
         stores = {
             "redis_url": self.redis.url,
@@ -80,8 +80,8 @@ class Recipe(System):
     name = "recipe"
     task = "send"
 
-    def __init__(self, stack) -> None:
-        super().__init__(stack)
+    def __init__(self, stack, processes: int = 2, delay=0) -> None:
+        super().__init__(stack, delay)
         self.redis = stack.enter_context(RedisServer(self.folder))
         env = {"RECIPE_REDIS_URL": self.redis.url, "RECIPE_WEBHOOK_URL": self.sink.url}
         with mock.patch.dict(os.environ, env):
@@ -90,7 +90,9 @@ class Recipe(System):
         self._delay = getattr(recipe, self.task).delay
         site = stack.enter_context(Site(self.folder))
         env |= {"PYTHONPATH": str(ROOT)}
-        site.worker("-l", "WARNING", app="benchmarks.recipe", env=env, wait=False)
+        site.worker(
+            "-l", "WARNING", app="benchmarks.recipe", concurrency=processes, env=env, wait=False
+        )
 
     def send(self, kind, subject):
         self._delay(kind, subject, f"Builder {subject} is low")
@@ -123,8 +125,8 @@ class Alertmanager(System):
             f"--web.listen-address={HOST}:{port}",
             "--cluster.listen-address=",
         ]
-        server = stack.enter_context(Process(command, self.folder / "alertmanager.log"))
-        server.wait_until(lambda: is_listening(port))
+        self.server = stack.enter_context(Process(command, self.folder / "alertmanager.log"))
+        self.server.wait_until(lambda: is_listening(port))
         self._http = urllib3.HTTPConnectionPool(
             HOST, port, headers={"Content-Type": "application/json"}
         )

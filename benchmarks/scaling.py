@@ -1,0 +1,111 @@
+"""Alerts at size: more workers, a backlog, many open windows, and the task interface."""
+
+import statistics
+import time
+from unittest import mock
+
+import psutil
+from celery import Celery
+
+from alerts.delivery.wakeup import Waker
+from benchmarks.alerts import distinct
+from benchmarks.figures import Figure
+from benchmarks.systems import Alertmanager, Onebeat, Recipe, running
+from onebeat import broker, runtime
+from tests.rig import PostgresServer
+
+
+def measure(quick: bool) -> list[Figure]:
+    scale = 20 if quick else 1
+    with PostgresServer() as postgres:
+        ledgers = {"SQLite": None, "PostgreSQL": postgres.create_database()}
+        backlogs = [backlog(100_000 // scale, name, url) for name, url in ledgers.items()]
+    return [
+        *(workers(processes) for processes in (1, 2, 4, 8)),
+        *backlogs,
+        dispatch(4000 // scale),
+        *memory(1_000_000 // scale),
+        import_time(),
+    ]
+
+
+def workers(processes: int) -> Figure:
+    """The channel takes 50 ms, as a real one does, so that the cores are not what bounds it."""
+    rates = []
+    for system, each in ((Onebeat, 1500), (Recipe, 100)):
+        with running(system, processes=processes, delay=0.05) as started:
+            distinct(started, 100, 100)
+            rates.append(distinct(started, each * processes, 100))
+    work = f"Distinct alerts to a 50 ms channel, worker -c {processes}"
+    return Figure(work, "/s", rates[0], "recipe", rates[1], higher_is_better=True)
+
+
+def backlog(count: int, name: str, database_url: str | None) -> Figure:
+    """Accepted while nothing delivered, then sent by one beat's sweep with no worker."""
+    with running(Onebeat, database_url=database_url, processes=0) as system:
+        with mock.patch.object(Waker, "wake"):
+            system.send_batch("backlog", range(count))
+        system.site.beat()
+        began = time.time()
+        took = system.sink.wait_for_more(count) - began
+    return Figure(f"One sweep over a backlog of {count:,}, {name}", "s", took)
+
+
+def dispatch(count: int) -> Figure:
+    """One `alerts.dispatch` message for each alert, as from a producer that has only Celery."""
+    with running(Onebeat) as system, Celery(set_as_current=False) as producer:
+        producer.conf.update(broker.celery_settings(runtime.current().settings))
+
+        def send(kind, subject):
+            alert = {"kind": kind, "subject": subject}
+            producer.send_task(
+                "alerts.dispatch", kwargs=alert, queue="onebeat.alerts", ignore_result=True
+            )
+
+        system.send = send
+        distinct(system, 100, 1)
+        ours = distinct(system, count, 1)
+    with running(Recipe) as system:
+        distinct(system, 100, 1)
+        theirs = distinct(system, count, 1)
+    return Figure(
+        "Distinct alerts, one task each", "/s", ours, "recipe", theirs, higher_is_better=True
+    )
+
+
+def memory(count: int) -> list[Figure]:
+    with running(Onebeat) as system:
+        used = []
+        for subjects in (range(count // 50), range(count // 50, count)):
+            system.send_batch("low_credits", subjects)
+            system.sink.wait_for_more(len(subjects))
+            used.append((_resident(system.worker.pid), system.redis.client.info()["used_memory"]))
+        (worker_before, redis_before), (worker, redis) = used
+        ledger = sum(file.stat().st_size for file in system.folder.glob("ledger.db*"))
+    with running(Alertmanager) as system:
+        distinct(system, count // 50, 100)
+        theirs = _resident(system.server.pid)
+    return [
+        Figure(
+            f"Largest worker process, {count // 50:,} open windows",
+            "MiB",
+            worker_before,
+            "Alertmanager",
+            theirs,
+        ),
+        Figure(f"Largest worker process, {count:,} open windows", "MiB", worker),
+        Figure("Redis, for each open window", "bytes", (redis - redis_before) / len(subjects)),
+        Figure("SQLite ledger, for each alert", "bytes", ledger / count),
+    ]
+
+
+def import_time() -> Figure:
+    code = "import time; t = time.perf_counter(); import alerts; print(time.perf_counter() - t)"
+    with running(Onebeat, processes=0) as system:
+        times = [float(system.site.python(code).stdout) for _ in range(5)]
+    return Figure("`import alerts`", "ms", statistics.median(times) * 1000)
+
+
+def _resident(pid: int) -> float:
+    parent = psutil.Process(pid)
+    return max(each.memory_info().rss for each in [parent, *parent.children()]) / 2**20
