@@ -142,6 +142,9 @@ class Process:
             time.sleep(0.02)
         return self
 
+    def wait_for_text(self, text: str) -> Self:
+        return self.wait_until(lambda: text in self.output())
+
     def wait(self, timeout: float) -> int:
         return self._child.wait(timeout)
 

@@ -10,7 +10,7 @@ from pathlib import Path
 
 import click
 
-from onebeat import runtime
+from onebeat import presence, runtime
 from onebeat.jobs import report
 from onebeat_ops.simulator import Simulator
 from onebeat_ops.up import defaults
@@ -52,11 +52,13 @@ class Demo:
     def one_pass_a_window(self) -> None:
         _heading("1. Every replica runs beat, and one lists the provider in each window")
         self._wait_for_runs(RECONCILE, 1)
-        listings = self._listings()
+        ticking = [p for p in presence.processes(runtime.current()) if p.role == "beat" and p.alive]
+        _say(f"Ticking, with no leader: {' and '.join(beat.replica for beat in ticking)}.")
         self._sample.drift(5)
         _say(f"The provider drifts: {self._sample.stale_rows()} rows of `projects` are now wrong.")
-        runs = self._wait_for_runs(RECONCILE, 3)
-        listings = self._listings() - listings
+        runs = self._wait_for_runs(RECONCILE, 3, until=lambda: not self._sample.stale_rows())
+        first, last = runs[0].started_at, runs[-1].started_at + (runs[-1].duration or 0)
+        listings = sum(first <= moment <= last for moment in self._sample.listed_at)
         for run in runs:
             window = time.strftime("%H:%M:%S", time.gmtime(run.window))
             _say(f"Window {window}: {run.replica} listed; rows mended: {run.figures['changed']}")
@@ -82,14 +84,15 @@ class Demo:
 
     def sent_without_redis(self) -> None:
         _heading(f"4. Redis, which is the broker too, is killed. Builder {SECOND_BUILDER} runs low")
+        listed_at = self._sample.listed_at
         with self.stack.without_redis():
-            listings, start = self._listings(), time.monotonic()
+            listings, start = len(listed_at), time.monotonic()
             self._sample.set_credits(SECOND_BUILDER, 2)
             self._wait(lambda: self._sent(SECOND_BUILDER), "the alert")
             _say(f"It went {time.monotonic() - start:.1f} s after Redis died.")
-            self._wait(lambda: self._listings() > listings, "a pass without Redis")
-            listings = self._listings() - listings
-        _say(f"Reconcile went on. Listings without Redis: {listings}. Redis is now back, empty.")
+            self._wait(lambda: len(listed_at) > listings, "a pass without Redis")
+            _say(f"Reconcile goes on. Listings without Redis: {len(listed_at) - listings}.")
+        _say("Redis is now back, empty.")
         self._wait_for_runs(CHECK, 1)
         _result(
             f"Alerts in all: {self._sent(FIRST_BUILDER)} for builder {FIRST_BUILDER},"
@@ -102,8 +105,7 @@ class Demo:
         _say(f"  export ONEBEAT_CONFIG={shlex.quote(str(self._sample.settings))}")
         _say(f"  {shlex.quote(sys.argv[0])} why low_credits --subject {FIRST_BUILDER}")
         while True:
-            later = time.monotonic() + 5
-            self.stack.watch(until=lambda: time.monotonic() > later)  # noqa: B023
+            self.stack.watch(seconds=5)
             self._sample.drift(1)
 
     def _note(self, process: str, line: str) -> None:
@@ -115,24 +117,21 @@ class Demo:
     def _sent(self, builder: int) -> int:
         return sum(f"builder{builder}@" in alert for alert in self._alerts)
 
-    def _listings(self) -> int:
-        return self._sample.provider.requests["listing"]
-
-    def _wait_for_runs(self, job: str, count: int) -> list[report.RunStatus]:
-        """The next `count` runs that succeed, oldest first."""
+    def _wait_for_runs(
+        self, job: str, count: int, until: Callable[[], bool] = lambda: True
+    ) -> list[report.RunStatus]:
+        """The next runs that succeed, at least `count` of them, oldest first."""
         since, ledger = time.time(), runtime.current().ledger
 
         def finished() -> list[report.RunStatus]:
             runs = reversed(ledger.read(lambda db: report.runs(db, job)))
             return [run for run in runs if run.started_at > since and run.outcome == "ran"]
 
-        self._wait(lambda: len(finished()) >= count, f"a run of {job}")
+        self._wait(lambda: len(finished()) >= count and until(), f"a run of {job}")
         return finished()
 
     def _wait(self, condition: Callable[[], object], what: str) -> None:
-        deadline = time.monotonic() + PATIENCE
-        self.stack.watch(until=lambda: condition() or time.monotonic() > deadline)
-        if not condition():
+        if not self.stack.watch(until=condition, seconds=PATIENCE):
             logs = self.stack.folder / "logs"
             raise click.ClickException(f"{what} did not come in {PATIENCE} s; see {logs}")
 

@@ -2,6 +2,7 @@
 
 import contextlib
 import sqlite3
+import time
 from pathlib import Path
 from typing import Any
 
@@ -31,6 +32,8 @@ class Sample:
 
     def __init__(self, folder: Path, provider: Simulator) -> None:
         self.provider = provider
+        self.listed_at: list[float] = []
+        provider.before = self._note_listing
         self.settings = folder / "onebeat.toml"
         self.settings.write_text(_SETTINGS.format(provider=provider))
         self._database = folder / "app.db"
@@ -57,6 +60,10 @@ class Sample:
         actual = self.provider.states()
         rows = self._execute("select sandbox_id, status from projects")
         return sum(status != actual.get(sandbox, "stopped") for sandbox, status in rows)
+
+    def _note_listing(self, route: str, _: str) -> None:
+        if route == "list":  # The sandboxes fit one page, so a request is a listing.
+            self.listed_at.append(time.time())
 
     def _add_project(self) -> None:
         self._execute("insert into projects values (null, ?, 'running')", self.provider.start())

@@ -7,6 +7,7 @@ import os
 import shutil
 import time
 from collections.abc import Callable, Iterator
+from functools import partial
 from typing import Self
 
 import click
@@ -72,7 +73,7 @@ class Stack:
         }
         self._wait_for_replicas()
         for process, port in served.items():
-            process.wait_until(lambda port=port: is_listening(port))  # type: ignore[misc]
+            process.wait_until(partial(is_listening, port))
         self._ends_at = time.monotonic() + (seconds or math.inf)
         click.echo(f"{'Replicas':<12} {replicas}, each a worker and a beat")
         click.echo(f"{'Redis':<12} {redact(self._settings.redis_url)}")
@@ -81,16 +82,18 @@ class Stack:
         click.echo("\n".join(map(str, offered)))
         click.secho("Onebeat is up. Ctrl-C stops it.", bold=True)
 
-    def watch(self, until: Callable[[], object] = lambda: False) -> None:
-        """Pass on what the processes write, and restart those that end."""
-        while True:
+    def watch(self, until: Callable[[], object] = lambda: False, seconds: float = math.inf) -> bool:
+        """Pass on what the processes write, and restart those that end. True if `until` came."""
+        deadline = time.monotonic() + seconds
+        while time.monotonic() < deadline:
             self._relay()
             if until():
-                return
+                return True
             if time.monotonic() > self._ends_at:
                 raise TimeIsUp
             self._restart_ended()
             time.sleep(0.1)
+        return False
 
     def deploy(self) -> None:
         """Replace every replica with a new one, which remembers nothing."""
@@ -121,7 +124,7 @@ class Stack:
 
     def _wait_for_replicas(self) -> None:
         for process in self._replicas:
-            process.wait_until(lambda p=process: launch.READY in p.output())  # type: ignore[misc]
+            process.wait_for_text(launch.READY)
 
     def _spawn(
         self, name: str, arguments: list[str], env: dict[str, str], group: list[Process]

@@ -54,7 +54,7 @@ class PostgresServer(Process):
         super().__init__(command, self.folder / "postgres.log", cwd=self.folder, user=user)
 
     def start(self):
-        return super().start().wait_until(lambda: "ready to accept connections" in self.output())
+        return super().start().wait_for_text("ready to accept connections")
 
     def create_database(self) -> str:
         """Make an empty database and return its SQLAlchemy URL."""

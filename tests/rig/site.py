@@ -128,7 +128,7 @@ class Site:
 def wait_until_ready(process: Process) -> Process:
     """Wait for a worker or a beat, also after its `start()` has brought it back."""
     sign = " ready." if "worker" in process.command else "beat: Starting..."
-    return process.wait_until(lambda: sign in process.output())
+    return process.wait_for_text(sign)
 
 
 def _command(program: str, args) -> list[str]:

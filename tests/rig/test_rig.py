@@ -61,8 +61,18 @@ def test_a_process_and_its_children_die_with_a_killed_parent(site):
         print("started")
         time.sleep(600)
     """)
-    parent.wait_until(lambda: "started" in parent.output())
+    parent.wait_for_text("started")
     family = psutil.Process(parent.pid).children(recursive=True)
     assert "sleep" in [process.name() for process in family]
     parent.kill()
     wait_for(lambda: not still_running(family), 10, "every descendant to end")
+
+
+def test_pytest_celery_drives_two_real_workers(celery_setup):
+    first, second = celery_setup.worker_cluster
+    first.kill()
+    assert not first.ready()
+    assert second.ready()
+    first.restart()
+    first.assert_log_exists("ready.")
+    assert celery_setup.ready(docker=True)
