@@ -159,7 +159,8 @@ def _open_windows(db: sa.Connection, entries: Sequence[Entry], replica: str) -> 
     ]
     _OPEN.run(db, *wanted)
     standing = {
-        row.key: row for row in _WINDOWS.rows(db, {"keys": listed([w["key"] for w in wanted])})
+        row.key: row
+        for row in _WINDOWS.rows(db, {"keys": listed([entry.raised.key for entry in entries])})
     }
 
     verdicts, rows, queued, repeated = {}, [], [], {}
