@@ -10,7 +10,7 @@ from alerts.tables import FAILED, PENDING, alerts, deliveries
 from onebeat.runtime import Runtime
 from onebeat_ops.answers.reading import Count
 
-MOST_COUNTED = 100_000
+MOST_COUNTED = 10_000
 
 
 @dataclass(frozen=True)
@@ -45,10 +45,15 @@ class Failed:
     count: Count
 
 
-def backlog(runtime: Runtime) -> list[Backlog]:
-    """One entry for each channel in the settings, and for any other that something waits for."""
+def backlog(runtime: Runtime, most: int | None = None) -> list[Backlog]:
+    """One entry for each channel in the settings, and for any other that something waits for.
+
+    Each is counted up to `most`, or else `MOST_COUNTED`.
+    """
     idle = {name: Backlog(name, Count(0)) for name in runtime.settings.channels}
-    busy = runtime.ledger.read(lambda db: {one.channel: one for one in _backlogs(db)})
+    busy = runtime.ledger.read(
+        lambda db: {one.channel: one for one in _backlogs(db, most or MOST_COUNTED)}
+    )
     return list((idle | busy).values())
 
 
@@ -56,18 +61,18 @@ def failed(runtime: Runtime, limit: int = 20) -> Failed:
     return runtime.ledger.read(lambda db: _failed(db, limit))
 
 
-def _backlogs(db: sa.Connection) -> Iterator[Backlog]:
+def _backlogs(db: sa.Connection, most: int) -> Iterator[Backlog]:
     """Steps from one channel to the next along the index, which GROUP BY would read whole."""
     in_order = deliveries.c["channel", "urgent", "due_at", "id"]
     first = sa.select(deliveries.c.channel).where(PENDING).order_by(*in_order).limit(1)
     channel = db.scalar(first)
     while channel is not None:
         mine = sa.select(deliveries.c.id).where(PENDING, deliveries.c.channel == channel)
-        some = mine.order_by(*in_order).limit(MOST_COUNTED + 1).subquery()
+        some = mine.order_by(*in_order).limit(most + 1).subquery()
         found, oldest = db.execute(sa.select(sa.func.count(), sa.func.min(some.c.id))).one()
         facts = sa.select(*deliveries.c["expires_at", "error"]).where(deliveries.c.id == oldest)
         if row := db.execute(facts).first():
-            waiting = Count.up_to(MOST_COUNTED, found)
+            waiting = Count.up_to(most, found)
             yield Backlog(channel, waiting, row.expires_at - RETRY_FOR, row.error)
         channel = db.scalar(first.where(deliveries.c.channel > channel))
 

@@ -40,6 +40,14 @@ class _Commands(click.Group):
         command: click.Command = pkgutil.resolve_name(f"onebeat_ops.{_MODULES[name]}:{name}")
         return command
 
+    def resolve_command(self, ctx: click.Context, args: list[str]) -> Any:
+        if args[0] not in _MODULES and not ctx.resilient_parsing:
+            from onebeat.settings.sections import suggest
+
+            hint = suggest(args[0], list(_MODULES))
+            raise click.UsageError(f"There is no command {args[0]!r:.60}{hint}.", ctx)
+        return super().resolve_command(ctx, args)
+
     def invoke(self, ctx: click.Context) -> Any:
         try:
             return super().invoke(ctx)

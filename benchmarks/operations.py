@@ -1,0 +1,155 @@
+"""What an operator waits for: each command's start, the answers on a large ledger, and pruning."""
+
+import statistics
+import tempfile
+import time
+from collections.abc import Callable, Iterator
+from functools import partial
+from pathlib import Path
+
+import sqlalchemy as sa
+
+from alerts import retention
+from alerts.alert import key_of
+from benchmarks.figures import Figure
+from onebeat import http, runtime
+from onebeat_ops import answers
+from tests.rig import PostgresServer, Receiver, RedisServer, Site, free_port, is_listening
+
+_COMMANDS = [
+    ("--help",),
+    ("migrate",),
+    ("health", "beat"),
+    ("send", "low_credits", "--subject", "1"),
+    ("resolve", "service_down", "--subject", "api"),
+    ("status",),
+    ("why", "low_credits", "--subject", "1"),
+    ("history",),
+    ("silence", "list"),
+    ("retry",),
+    ("doctor",),
+]
+_TOKEN = "a-token-for-the-benchmark-only"
+
+
+def measure(quick: bool) -> list[Figure]:
+    size = 50_000 if quick else 1_000_000
+    with (
+        tempfile.TemporaryDirectory() as name,
+        RedisServer(Path(name) / "redis") as redis,
+        PostgresServer() as postgres,
+        Receiver() as receiver,
+    ):
+        figures = []
+        ledgers = {"SQLite": "sqlite:///ledger.db", "PostgreSQL": postgres.create_database()}
+        for ledger, url in ledgers.items():
+            stores = {"redis_url": redis.url, "database_url": url}
+            with Site(Path(name) / ledger, receiver.url, **stores).activate() as site:
+                if ledger == "SQLite":
+                    figures += _starts(site, 3 if quick else 7)
+                fill(runtime.current(), size)
+                figures += _answers(site, f"{size:,} alerts on {ledger}")
+                figures.append(_pruning(ledger))
+        return figures
+
+
+def fill(current: runtime.Runtime, size: int) -> None:
+    """A hard ledger: every window is open, a tenth of the deliveries wait, and a tenth failed.
+
+    One alert in a thousand is a service_down, the oldest tenth are job_stuck, and the rest are
+    low_credits. The newest is an hour old.
+    """
+    start, step = time.time() - 2 * 3600, 3600 / size
+    numbered = f"""
+        with recursive n(i) as (select 1 union all select i + 1 from n where i < {size}),
+        kinds as (
+            select i, cast(i as text) as subject, {start} + i * {step} as at,
+                case when i % 1000 = 0 then 'service_down' when i <= {size // 10} then 'job_stuck'
+                else 'low_credits' end as kind,
+                case i % 10 when 1 then 'pending' when 2 then 'failed' else 'delivered' end as state
+            from n
+        )
+        select *, 'a' || (1000000000 + i) as id, length(kind) || ':' || kind || ':' || i as key
+        from kinds"""
+    statements = [
+        f"create temporary table made as {numbered}",
+        """insert into onebeat_alerts (id, key, kind, subject, severity, title, body, labels,
+            is_resolve, reason, replica, accepted_at, ends_at, repeats)
+        select id, key, kind, subject, 'P2', 'Builder ' || subject || ' needs a look', '', '{}',
+            false, 'first', 'replica-1', at, at + 86400, i % 7 from made""",
+        """insert into onebeat_windows (key, alert_id, level, opened_at, ends_at, firing)
+        select key, id, 1, at, at + 86400, true from made where true on conflict do nothing""",
+        """insert into onebeat_deliveries (alert_id, key, channel, is_resolve, urgent, overtakes,
+            state, due_at, expires_at, failures, error, finished_at, reported)
+        select id, key, 'ops', false, false, false, state, at + 86400, at + 86400,
+            case when state = 'delivered' then 0 else 1 end,
+            case when state <> 'delivered' then 'HTTP 500' end,
+            case when state <> 'pending' then at end,
+            case when state = 'failed' then true end from made""",
+        "drop table made",
+    ]
+
+    def work(db: sa.Connection) -> None:
+        for statement in statements:
+            db.execute(sa.text(statement.replace(":", r"\:")))
+        if db.dialect.name == "postgresql":  # As autovacuum would have.
+            db.execute(sa.text("analyze"))
+
+    current.ledger.write(work, timeout=900)
+
+
+def _starts(site: Site, times: int) -> Iterator[Figure]:
+    """Whole commands on a small ledger, with bytecode cached as it is after an install."""
+    cached = {"PYTHONDONTWRITEBYTECODE": "", "PYTHONPYCACHEPREFIX": str(site.folder / "bytecode")}
+    for command in _COMMANDS:
+        took = _median_ms(partial(site.onebeat, *command, env=cached, check=False), times)
+        yield Figure(f"`onebeat {command[0]}`, start to exit", "ms", took, goal=500)
+
+
+def _answers(site: Site, ledger: str) -> Iterator[Figure]:
+    current, port = runtime.current(), free_port()
+    server = site.spawn("onebeat", "serve", "--port", port, env={"ONEBEAT_TOKEN": _TOKEN})
+    server.wait_until(lambda: is_listening(port))
+
+    def page() -> None:
+        headers = {"Authorization": f"Bearer {_TOKEN}"}
+        reply = http.request("GET", f"http://127.0.0.1:{port}/", headers=headers, timeout=60)
+        assert reply.status == 200 and b"needs a look" in reply.body
+
+    def status() -> None:
+        assert answers.status(current, 20).ledger.up
+
+    def why() -> None:
+        assert answers.timeline(current, key_of("service_down", 1000))
+
+    asked: dict[str, Callable[[], object]] = {
+        "why": why,
+        "status": status,
+        "The status page": page,
+        "history": partial(answers.history, current),
+        "history of a common kind": partial(answers.history, current, "low_credits"),
+        "history of a rare kind": partial(answers.history, current, "service_down"),
+        "history of a kind that has stopped": partial(answers.history, current, "job_stuck"),
+    }
+    for work, ask in asked.items():
+        yield Figure(f"{work}, {ledger}", "ms", _median_ms(ask, 7), goal=200)
+    server.stop()
+
+
+def _pruning(ledger: str) -> Figure:
+    """The sweep's batches, as if the retention had passed for all that is not still waiting."""
+    prune = partial(retention.prune, before=time.time() + 2 * 86400, limit=500)
+    write, began = runtime.current().ledger.write, time.perf_counter()
+    pruned = sum(write(prune, timeout=60) for _ in range(60))
+    rate = pruned / (time.perf_counter() - began)
+    return Figure(f"Pruning on {ledger}", "alerts/s", rate, higher_is_better=True)
+
+
+def _median_ms(work: Callable[[], object], times: int) -> float:
+    work()  # Warms the caches.
+    took = []
+    for _ in range(times):
+        began = time.perf_counter()
+        work()
+        took.append(time.perf_counter() - began)
+    return statistics.median(took) * 1000
