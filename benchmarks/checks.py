@@ -40,6 +40,14 @@ REPEAT_RUNS = """
     peak = int(re.search(r"VmHWM:\\s*(\\d+)", open("/proc/self/status").read())[1]) / 1024
     print(json.dumps({"seconds": statistics.median(times), "peak": peak}))
 """
+SEED_RECIPE = f"""
+    import sys
+    from benchmarks import recipe
+
+    recipe.post = lambda *_: None
+    for subject in range(0, int(sys.argv[1]), {LOW_ONE_IN}):
+        recipe.send("low_credits", subject, window=86400)
+"""
 RUN_RECIPE = f"""
     import sys, time, sqlalchemy
     from benchmarks import recipe
@@ -115,13 +123,12 @@ def _onebeat(site: Site, receiver: Receiver, low: int) -> dict[str, float]:
 
 def _recipe(site: Site, redis: RedisServer, receiver: Receiver, url: str, builders: int) -> float:
     """The seconds from the query until a worker has found each row to be a repeat."""
-    keys = [f"recipe:low_credits:{n}" for n in range(0, builders, LOW_ONE_IN)]
-    redis.client.mset(dict.fromkeys(keys, 1))
     env = {
         "RECIPE_REDIS_URL": redis.url,
         "RECIPE_WEBHOOK_URL": receiver.url,
         "PYTHONPATH": str(Path(__file__).parents[1]),
     }
+    site.python(SEED_RECIPE, builders, env=env, timeout=600)
     # The last -l counts: a log line for each task would slow the peer.
     worker = site.worker("-l", "WARNING", app="benchmarks.recipe", wait=False, env=env)
     worker.wait_until(lambda: any(c["cmd"] == "brpop" for c in redis.client.client_list()))
@@ -130,7 +137,7 @@ def _recipe(site: Site, redis: RedisServer, receiver: Receiver, url: str, builde
 
     def drained() -> bool:
         sets = redis.client.info("commandstats").get("cmdstat_set", {"calls": 0})
-        return sets["calls"] >= len(keys)
+        return sets["calls"] >= builders // LOW_ONE_IN
 
     began = float(site.python(RUN_RECIPE, url, env=env, timeout=600).stdout)
     wait_for(drained, 600, "the recipe's tasks")
