@@ -10,7 +10,7 @@ from alerts.alert import P0, Outcome, Raised
 from alerts.delivery.wakeup import Waker
 from alerts.memory import Memory
 from alerts.records import Entry, Verdict
-from onebeat.claims import Claims
+from onebeat.claims import Claims, Hold
 from onebeat.errors import Unavailable
 from onebeat.runtime import Runtime
 
@@ -38,15 +38,17 @@ class Acceptance:
 
     def commit(self, entries: Sequence[Entry], owner: str, replica: str = "") -> dict[str, Outcome]:
         """Raises `Unavailable` only if the ledger is."""
-        verdicts = self._record(entries, replica or self._runtime.replica)
+        now = self._redis.now()
+        verdicts = self._record(entries, now, replica or self._runtime.replica)
         outcomes = {key: verdict.outcome for key, verdict in verdicts.items()}
         if accepted := [e for e in entries if outcomes[e.raised.key].status == "accepted"]:
             for entry in accepted:
                 self._memory.remember(entry.raised, entry.message.id, entry.message.accepted_at)
             self._waker.wake(urgent=any(entry.raised.level == P0 for entry in accepted))
-        self._confirm(
-            [entry.raised.key for entry in entries if entry.raised.level != P0], verdicts, owner
-        )
+        leased = {
+            e.raised.key: verdicts[e.raised.key].window for e in entries if e.raised.level != P0
+        }
+        self._confirm(leased, owner, now)
         return outcomes
 
     def _entry(self, raised: Raised, now: float) -> Entry:
@@ -55,19 +57,19 @@ class Acceptance:
         # A P0 is due by anyone's clock.
         return Entry(raised, message, channels, due_at=0 if raised.level == P0 else now)
 
-    def _record(self, entries: Sequence[Entry], replica: str) -> dict[str, Verdict]:
+    def _record(self, entries: Sequence[Entry], now: float, replica: str) -> dict[str, Verdict]:
         def work(db: sa.Connection) -> dict[str, Verdict]:
-            return records.record(db, entries, self._redis.now(), replica)
+            return records.record(db, entries, now, replica)
 
         try:
             return self._ledger.write(work, LEDGER_DEADLINE)
         except sa.exc.IntegrityError:  # Another replica has just recorded the same event.
             return self._ledger.write(work, LEDGER_DEADLINE)
 
-    def _confirm(self, keys: Sequence[str], verdicts: dict[str, Verdict], owner: str) -> None:
+    def _confirm(self, windows: dict[str, Hold | None], owner: str, asked_at: float) -> None:
         """If this fails, the lease runs out and the ledger answers for the next repeat."""
         with contextlib.suppress(Unavailable):
-            if holds := [window for key in keys if (window := verdicts[key].window)]:
-                self._claims.confirm(holds, owner)
-            if unopened := [key for key in keys if not verdicts[key].window]:
+            if holds := [window for window in windows.values() if window]:
+                self._claims.confirm(holds, owner, asked_at)
+            if unopened := [key for key, window in windows.items() if not window]:
                 self._claims.release(unopened, owner)

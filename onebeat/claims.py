@@ -55,9 +55,13 @@ class Claims:
         self._redis.set_clock(int(answers.pop(0)) / 1000)
         return answers
 
-    def confirm(self, holds: Sequence[Hold], owner: str) -> list[bool]:
-        """Hold each claim that `owner` still has, and end its lease."""
-        args: list[Argument] = [owner]
+    def confirm(self, holds: Sequence[Hold], owner: str, asked_at: float = 0) -> list[bool]:
+        """Hold each claim that `owner` still has, and end its lease.
+
+        With proof from the ledger, sought after `asked_at`, a lease of another's from before then
+        is confirmed too: its owner may never hear the ledger's answer.
+        """
+        args: list[Argument] = [owner, int(asked_at * 1000)]
         for hold in holds:
             args += hold.mark, hold.holder, int(hold.ends_at * 1000)
         keys = self._keys(hold.name for hold in holds)

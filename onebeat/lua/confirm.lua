@@ -1,17 +1,22 @@
 -- Turn leases into held claims.
 --
 -- KEYS  the claims, laid out as in take.lua
--- ARGV  owner, then a mark, a holder and an end (ms) for each claim
+-- ARGV  owner, the time (ms) before which it had not yet asked the ledger (or 0),
+--       then a mark, a holder and an end (ms) for each claim
+--
+-- Another's lease will do if it has stood since that time, because then no claim was voided
+-- after the ledger's answer.
 --
 -- Returns 1 for each claim that was still the owner's, else 0.
 local answers = {}
 for i, key in ipairs(KEYS) do
-  answers[i] = 0
-  if redis.call('HGET', key, 'owner') == ARGV[1] then
-    redis.call('HSET', key, 'mark', ARGV[3 * i - 1], 'holder', ARGV[3 * i])
-    redis.call('HDEL', key, 'owner', 'until')
-    redis.call('PEXPIREAT', key, ARGV[3 * i + 1])
-    answers[i] = 1
+  local lease = redis.call('HMGET', key, 'owner', 'since')
+  local mine = lease[1] == ARGV[1]
+  if mine or (lease[1] and tonumber(lease[2]) <= tonumber(ARGV[2])) then
+    redis.call('HSET', key, 'mark', ARGV[3 * i], 'holder', ARGV[3 * i + 1])
+    if mine then redis.call('HDEL', key, 'owner', 'since', 'until') end
+    redis.call('PEXPIREAT', key, ARGV[3 * i + 2])
   end
+  answers[i] = mine and 1 or 0
 end
 return answers

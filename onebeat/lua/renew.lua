@@ -12,7 +12,7 @@ for i, key in ipairs(KEYS) do
   answers[i] = 0
   if redis.call('HGET', key, 'owner') == ARGV[1] then
     if lease == 0 then
-      redis.call('HDEL', key, 'owner', 'until')
+      redis.call('HDEL', key, 'owner', 'since', 'until')
     else
       redis.call('HSET', key, 'until', ends)
       if redis.call('PTTL', key) < lease then redis.call('PEXPIRE', key, ARGV[2]) end

@@ -2,6 +2,7 @@
 --
 -- KEYS  the claims. Each is a hash:
 --         owner, until  who has the lease, and when it ends (ms)
+--         since         when that lease began (ms)
 --         mark, holder  the mark at which it was confirmed, and for whom
 --         seen          when a repeat was last turned away (ms)
 -- ARGV  owner, lease (ms), the hash that counts repeats by holder (or ''),
@@ -27,7 +28,8 @@ for i, key in ipairs(KEYS) do
     if claim[1] and claim[1] ~= owner and tonumber(claim[2]) > now then
       answers[i + 1] = 0
     else
-      redis.call('HSET', key, 'owner', owner, 'until', string.format('%d', now + lease))
+      local ends = string.format('%d', now + lease)
+      redis.call('HSET', key, 'owner', owner, 'since', stamp, 'until', ends)
       if redis.call('PTTL', key) < lease then redis.call('PEXPIRE', key, ARGV[2]) end
       answers[i + 1] = 1
     end

@@ -6,6 +6,6 @@
 local answers = {}
 for i, key in ipairs(KEYS) do
   answers[i] = tonumber(redis.call('HGET', key, 'seen')) or 0
-  redis.call('HDEL', key, 'mark', 'holder', 'owner', 'until')
+  redis.call('HDEL', key, 'mark', 'holder', 'owner', 'since', 'until')
 end
 return answers

@@ -10,6 +10,7 @@ import pytest
 import alerts
 from alerts import Alert
 from onebeat import runtime
+from onebeat.claims import Claims
 from tests.rig import holds_for, wait_for
 
 RAISE_ON_CUE = """
@@ -119,12 +120,12 @@ def test_a_restarted_redis_is_no_outage(site, redis_server):
     assert alerts.send("low_credits", subject=1).status == "duplicate"
 
 
-def test_a_lease_whose_holder_died_proves_nothing(site, receiver):
-    from onebeat.claims import Claims
-
-    Claims(runtime_of(site).redis, "alert").take([("11:low_credits:1", 1, 1)], "the dead", 60)
-    assert alerts.send("low_credits", subject=1).status == "accepted"
-    assert alerts.send("low_credits", subject=1).status == "duplicate"
+def test_anothers_lease_proves_nothing_and_the_ledgers_winner_confirms_it(site, receiver):
+    claims, wanted = Claims(runtime_of(site).redis, "alert"), [("11:low_credits:1", 1, 1)]
+    claims.take(wanted, "stalled", 60)
+    outcome = alerts.send("low_credits", subject=1)
+    assert outcome.status == "accepted"
+    assert claims.take(wanted, "stalled", 60) == [outcome.id]
     receiver.wait_for_alerts(1)
 
 

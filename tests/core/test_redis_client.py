@@ -71,3 +71,15 @@ def test_only_the_owner_confirms_renews_or_releases_a_claim(redis_server):
             "holder",
             MINE,
         ]
+
+
+def test_a_void_fences_off_a_confirmation_that_was_on_its_way(redis_server):
+    with client(redis_server.url) as redis:
+        claims = Claims(redis, "test")
+        claims.take([("x", 1, 1)], "slow", 60)
+        asked_at = redis.now()
+        claims.void(["x"])
+        time.sleep(0.01)
+        claims.take([("x", 1, 1)], "next", 60)
+        claims.confirm([Hold("x", 1, "resolved", asked_at + 60)], "slow", asked_at)
+        assert claims.peek(["x"])[0].mark is None
