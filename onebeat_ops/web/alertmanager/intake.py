@@ -1,0 +1,124 @@
+"""POST /alerts: each event goes through the same admission as `alerts.send`."""
+
+import contextlib
+import json
+import time
+from collections import Counter
+from collections.abc import Mapping, Sequence
+
+import flask
+import sqlalchemy as sa
+from flask import Response, abort, request
+
+import alerts
+from alerts import resolution, tables
+from alerts.acceptance import LEDGER_DEADLINE
+from alerts.admission import BATCH
+from alerts.memory import Memory
+from alerts.tables import windows
+from onebeat import runtime as process
+from onebeat.errors import Unavailable
+from onebeat.runtime import Runtime
+from onebeat_ops import answers
+from onebeat_ops.web.alertmanager import events
+from onebeat_ops.web.alertmanager.events import Event
+from onebeat_ops.web.alertmanager.wire import cause
+
+_MISTAKES_NAMED = 5
+# How long a repeat shows that its event is still firing, if it names no end, and at most.
+_VOUCHES_FOR, _VOUCHES_AT_MOST = 300, 3600
+
+_FIRING = sa.select(windows.c.key, windows.c.alert_id, tables.alerts.c.accepted_at).where(
+    windows.c.key.in_(sa.bindparam("keys", expanding=True)),
+    windows.c.firing,
+    tables.alerts.c.id == windows.c.alert_id,
+)
+_KEEP_OPEN = (
+    windows.update()
+    .where(windows.c.key == sa.bindparam("own"), windows.c.alert_id == sa.bindparam("event"))
+    .where(windows.c.firing, windows.c.ends_at < sa.bindparam("until"))
+    .values(ends_at=sa.bindparam("until"))
+)
+
+
+def post_alerts() -> Response:
+    """As in Alertmanager, the valid alerts are taken even if the answer is 400."""
+    runtime = process.current()
+    valid, mistakes = _read(runtime)
+    counts: Counter[str] = Counter()
+    for batch in events.rounds(valid):
+        counts.update(_raise(runtime, [event for event in batch if not event.resolved]))
+        resolves = [event for event in batch if event.resolved]
+        for start in range(0, len(resolves), BATCH):
+            counts.update(_resolve(runtime, resolves[start : start + BATCH]))
+    if counts["failed"]:
+        abort(503, f"{counts['failed']} of {len(valid)} were neither recorded nor sent; post again")
+    if mistakes:
+        named = "; ".join(mistakes[:_MISTAKES_NAMED])
+        abort(400, f"{len(mistakes)} invalid, {len(valid)} taken. {named}")
+    return flask.jsonify(counts)
+
+
+def _read(runtime: Runtime) -> tuple[list[Event], list[str]]:
+    try:
+        items = json.loads(request.get_data().decode("utf-8-sig", errors="replace"))
+    except (ValueError, RecursionError) as error:
+        abort(400, f"the body is not JSON: {error}")
+    if not isinstance(items, list):
+        abort(400, 'the body must be an array, such as [{"labels": {"alertname": "DiskFull"}}]')
+    # A sender that resolves with its own "now" may keep either clock.
+    valid, mistakes, now = [], [], max(runtime.redis.now(), time.time())
+    for position, item in enumerate(items):
+        try:
+            valid.append(events.read(item, runtime.settings.kinds, now))
+        except ValueError as error:
+            mistakes.append(f"alert {position}: {cause(error)}")
+    return valid, mistakes
+
+
+def _raise(runtime: Runtime, firing: Sequence[Event]) -> list[str]:
+    outcomes = alerts.send_many(event.alert for event in firing)
+    repeated = [
+        event
+        for event, outcome in zip(firing, outcomes, strict=True)
+        if outcome.status == "duplicate" and outcome.id == event.alert.id
+    ]
+    if repeated:
+        _keep_firing(runtime, repeated)
+    return [outcome.status for outcome in outcomes]
+
+
+def _keep_firing(runtime: Runtime, repeated: Sequence[Event]) -> None:
+    """An event is sent once, so no new window would keep it among the firing alerts."""
+    now = runtime.redis.now()
+    rows = [
+        {
+            "own": event.key,
+            "event": event.alert.id,
+            "until": min(event.ends_at or now + _VOUCHES_FOR, now + _VOUCHES_AT_MOST),
+        }
+        for event in sorted(repeated, key=lambda event: event.key)  # As admission locks them.
+    ]
+    with contextlib.suppress(Unavailable):
+        for start in range(0, len(rows), BATCH):
+            _keep_open(runtime, rows[start : start + BATCH])
+
+
+def _keep_open(runtime: Runtime, rows: Sequence[Mapping[str, object]]) -> None:
+    runtime.ledger.write(lambda db: db.execute(_KEEP_OPEN, rows).close(), LEDGER_DEADLINE)
+
+
+def _resolve(runtime: Runtime, resolves: Sequence[Event]) -> list[str]:
+    """Fails without the ledger, which alone can tell whether a newer firing would be ended."""
+    at, keys = answers.now(runtime), {"keys": [event.key for event in resolves]}
+    try:
+        rows = runtime.ledger.read(lambda db: db.execute(_FIRING, keys).all(), LEDGER_DEADLINE)
+        firing = {key: facts for key, *facts in rows}
+        ended = sorted({e.key for e in resolves if e.key in firing and e.ends(*firing[e.key])})
+        for key in ended:
+            runtime.part(Memory).forget(key)
+        # As of `at`, so that it spares what another replica has accepted since the read.
+        sent = resolution.close(runtime, ended, at, late=True) if ended else {}
+    except Unavailable:
+        return ["failed"] * len(resolves)
+    return ["resolved"] * len(sent) + ["duplicate"] * (len(resolves) - len(sent))

@@ -1,0 +1,142 @@
+"""Alertmanager's API, as a service in another language would use it."""
+
+import time
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from onebeat_ops.web.alertmanager.wire import labels_of, subject_of
+from tests.ops.serving import Server, posted, stamp
+from tests.rig import wait_for
+
+RESOLVED = "alert.resolved"
+
+
+@pytest.fixture
+def server(site):
+    site.configure('[kinds.Brief]\nwindow = "1s"\n[kinds.Grave]\nseverity = "P0"')
+    return Server(site)
+
+
+def firing(server, query=""):
+    return [one["labels"] for one in server.ask("GET", f"/api/v2/alerts{query}").json()]
+
+
+def test_a_posted_alert_arrives_with_its_labels_and_words(server, receiver):
+    notes = {"summary": "Disk at 97%", "description": "Free some.", "runbook": "See the wiki"}
+    alert = posted("DiskFull", annotations=notes, mount="/var", host="db 1", severity="critical")
+    assert server.post(alert | {"generatorURL": "https://example.com/graph"}).status == 200
+    [got] = receiver.wait_for_alerts()
+    assert (got["kind"], got["severity"], got["title"]) == ("DiskFull", "P1", "Disk at 97%")
+    assert got["subject"] == 'host="db 1",mount=/var,severity=critical'
+    assert got["body"] == "Free some.\nrunbook: See the wiki\nhttps://example.com/graph"
+    assert got["labels"] == {"host": "db 1", "mount": "/var", "severity": "critical"}
+    assert firing(server) == [alert["labels"]]
+
+    server.post(posted("Grave", severity="warning"), posted("Grave", severity="p3"))
+    severities = {a["subject"]: a["severity"] for a in receiver.wait_for_alerts(2, "Grave")}
+    assert severities == {"severity=warning": "P0", "severity=p3": "P3"}
+
+
+def test_with_no_other_label_a_changing_summary_is_still_one_alert(server):
+    assert server.post(posted("Lag", annotations={"summary": "5 s"})).json() == {"accepted": 1}
+    assert server.post(posted("Lag", annotations={"summary": "9 s"})).json() == {"duplicate": 1}
+    assert server.post(posted("Lag", end=time.time())).json() == {"resolved": 1}
+
+
+@pytest.mark.parametrize("severity", ["P0", "P2"])
+def test_a_repeated_resolve_does_not_end_a_newer_firing(any_site, receiver, severity):
+    server, now = Server(any_site), time.time()
+    first = posted("Down", now - 60, severity=severity)
+    resolve = posted("Down", now - 60, now - 30, severity=severity)
+    second = posted("Down", now - 10, severity=severity)
+    steps = [first, first, resolve, first, second, resolve, second]
+    assert [list(server.post(step).json()) for step in steps] == [
+        ["accepted"], ["duplicate"], ["resolved"], ["duplicate"],
+        ["accepted"], ["duplicate"], ["duplicate"],
+    ]  # fmt: skip
+    assert len(firing(server)) == 1
+    receiver.wait_for_alerts(2)
+    assert [r.json["type"] for r in receiver.accepted] == ["alert.firing", RESOLVED, "alert.firing"]
+
+
+def test_a_keys_order_within_one_request_is_kept(server, receiver):
+    now = time.time()
+    steps = [posted("Flap", now - 9), posted("Flap", now - 9, now - 6), posted("Flap", now - 3)]
+    assert server.post(*steps).json() == {"accepted": 2, "resolved": 1}
+    assert firing(server) == [{"alertname": "Flap"}]
+
+
+def test_an_event_that_outlasts_its_window_is_sent_once_and_stays_firing(any_site):
+    any_site.configure('[kinds.Brief]\nwindow = "1s"')
+    server = Server(any_site)
+    event = posted("Brief", time.time(), time.time() + 240)
+    assert server.post(event).json() == {"accepted": 1}
+    wait_for(lambda: not firing(server), what="the window to end")
+    assert server.post(event).json() == {"duplicate": 1}
+    assert firing(server) == [{"alertname": "Brief"}]
+
+
+def test_valid_alerts_are_taken_beside_invalid_ones(server, receiver):
+    bad = [{"labels": {}}, 7, posted("Late") | {"endsAt": "soon"}, posted("Back", 2e9, 1e9)]
+    reply = server.post(bad[0], posted("Good", text="nul \0 and \ud800"), *bad[1:])
+    assert reply.status == 400
+    assert reply.json().startswith("4 invalid, 1 taken. alert 0: labels: alertname is missing;")
+    assert "alert 3: endsAt: " in reply.json()
+    assert [alert["kind"] for alert in receiver.wait_for_alerts()] == ["Good"]
+    for body in ("", "{", "{}", "[" * 100_000, b"\xff"):
+        assert server.ask("POST", "/api/v2/alerts", body=body).status == 400
+    for query in ("filter=nonsense", "filter=a=~(", "receiver=("):
+        assert server.ask("GET", f"/api/v2/alerts?{query}").status == 400
+
+
+def test_with_redis_dead_an_alert_goes_and_a_p0_event_goes_once(server, redis_server, receiver):
+    redis_server.kill()
+    event = posted("Grave", time.time())
+    assert server.post(event, posted("Plain")).json() == {"accepted": 2}
+    assert server.post(event).json() == {"duplicate": 1}
+    assert sorted(alert["kind"] for alert in receiver.wait_for_alerts(2)) == ["Grave", "Plain"]
+
+
+def test_what_is_neither_recorded_nor_sent_is_not_answered_200(
+    site, postgres_proxy, redis_server, receiver
+):
+    site.configure(database_url=postgres_proxy.url)
+    server = Server(site)
+    postgres_proxy.cut()
+    assert server.post(posted("Sent")).status == 200
+    receiver.wait_for_alerts(1, "Sent")
+    assert server.post(posted("Sent", end=time.time() - 1)).status == 503
+    redis_server.kill()
+    receiver.stop()
+    assert server.post(posted("Lost")).status == 503
+    assert server.ask("GET", "/api/v2/silences").status == 503
+
+
+def test_a_silence_that_makes_no_sense_is_refused_with_the_cause(server):
+    good = {"matchers": [{"name": "job", "value": "api"}], "comment": "Deploy"}
+    good |= {"endsAt": stamp(time.time() + 60)}
+    for change, status, words in [
+        ({"endsAt": stamp(time.time() - 60)}, 400, "must be in the future"),
+        ({"matchers": []}, 400, "1 to 100 conditions"),
+        ({"matchers": [{"name": "job", "value": "(", "isRegex": True}]}, 400, "regular expression"),
+        ({"matchers": [{"name": "job", "value": ".*", "isRegex": True}]}, 400, "empty string"),
+        ({"matchers": [{"name": "job"}]}, 400, "matchers.0.value"),
+        ({"id": "unknown"}, 404, "no silence"),
+    ]:
+        reply = server.ask("POST", "/api/v2/silences", good | change)
+        assert (reply.status, words in reply.json()) == (status, True)
+    assert server.ask("GET", "/api/v2/silences").json() == []
+    for_ever = good | {"endsAt": "9999-12-31T23:59:59-05:00"}
+    assert server.ask("POST", "/api/v2/silences", for_ever).status == 200
+    assert server.ask("GET", "/api/v2/silences").json()[0]["endsAt"].startswith("9999")
+    assert server.ask("GET", "/").status == 200
+
+
+_TEXT = st.text(st.sampled_from('ab,="\\ \né'), min_size=1, max_size=5)
+
+
+@given(st.dictionaries(_TEXT, _TEXT, max_size=4))
+def test_different_labels_never_share_a_subject(labels):
+    assert labels_of(subject_of(labels)) == labels
