@@ -65,13 +65,13 @@ class Stack:
 
     def start(self, replicas: int, seconds: float | None) -> None:
         self._start_replicas(replicas)
+        # Only now, because Flower asks the workers about themselves as it starts.
         offered = pages(self.folder, self._settings)
         served = {
             self._spawn(page.extra, page.arguments, page.env, self._pages): page.port
             for page in offered
             if page.installed
         }
-        self._wait_for_replicas()
         for process, port in served.items():
             process.wait_until(partial(is_listening, port))
         self._ends_at = time.monotonic() + (seconds or math.inf)
@@ -102,7 +102,6 @@ class Stack:
         self._relay()
         self._replicas.clear()
         self._start_replicas(count)
-        self._wait_for_replicas()
 
     @contextlib.contextmanager
     def without_redis(self) -> Iterator[None]:
@@ -121,8 +120,6 @@ class Stack:
             worker = ["worker", "--concurrency=2", f"--hostname={name}@%h"]
             self._spawn(f"{name}.worker", worker, {"ONEBEAT_REPLICA": name}, self._replicas)
             self._spawn(f"{name}.beat", ["beat"], {"ONEBEAT_REPLICA": name}, self._replicas)
-
-    def _wait_for_replicas(self) -> None:
         for process in self._replicas:
             process.wait_for_text(launch.READY)
 

@@ -1,0 +1,85 @@
+"""Installed from a wheel or a git URL, away from the checkout, Onebeat is whole and runs."""
+
+import shutil
+import zipfile
+from pathlib import Path
+
+import pytest
+
+from tests.rig import wait_for, wait_until_ready
+
+ROOT = Path(__file__).parents[1]
+INSTALL_SECONDS = 900
+
+
+@pytest.fixture
+def source(tmp_path):
+    """What .dockerignore lets into the image, so these tests show that to be enough too."""
+    source = tmp_path / "source"
+    source.mkdir()
+    lines = (ROOT / ".dockerignore").read_text().splitlines()
+    for name in (line[1:] for line in lines if line.startswith("!")):
+        if (ROOT / name).is_dir():
+            shutil.copytree(
+                ROOT / name, source / name, ignore=shutil.ignore_patterns("__pycache__")
+            )
+        else:
+            shutil.copy(ROOT / name, source)
+    return source
+
+
+def install(site, requirement):
+    """Install into a new virtual environment, and return the folder of its programs."""
+    programs = site.folder / "venv/bin"
+    site.run("python", "-m", "venv", programs.parent)
+    options = ["--quiet", "--constraint", ROOT / "constraints.txt"]
+    site.run(programs / "pip", "install", *options, requirement, timeout=INSTALL_SECONDS)
+    return programs
+
+
+def assert_a_worker_and_a_beat_run_a_check(site, programs, receiver):
+    site.write("app.db", "")
+    check = """
+        [checks.always]
+        every = "1s"
+        query = "select 1 as subject"
+    """
+    site.configure(check, app_database_url="sqlite:///app.db")
+    celery = [programs / "celery", "-A", "tasks"]
+    worker = site.spawn(*celery, "worker", "-l", "INFO", "-c", "1")
+    site.spawn(*celery, "beat")
+    wait_until_ready(worker)
+    receiver.wait_for_alerts(1, "always", timeout=60)
+    wait_for(lambda: "succeeded" in worker.output(), 30, "the worker to finish a task")
+
+
+def test_the_wheel_is_whole_and_runs_with_no_extras(source, site, receiver):
+    site.run("python", "-m", "build", "--wheel", "--outdir", ".", source, timeout=INSTALL_SECONDS)
+    [wheel] = site.folder.glob("*.whl")
+    with zipfile.ZipFile(wheel) as archive:
+        shipped = set(archive.namelist())
+    files = {str(path.relative_to(source)) for path in source.glob("*/**/*") if path.is_file()}
+    assert files <= shipped
+    for mark in ("/migrations/versions/", ".lua", ".html"):
+        assert any(mark in name for name in shipped)
+    assert {f"{name.partition('/')[0]}/py.typed" for name in files} <= shipped
+
+    programs = install(site, wheel)
+    demo = site.spawn(programs / "onebeat", "up", "--demo")
+    wait_for(lambda: "That is the story" in demo.output() or not demo.alive, 240, "the story")
+    assert demo.alive
+    assert 'needs the extra "serve"' in demo.output()
+    assert 'needs the extra "flower"' in demo.output()
+    demo.stop()
+    assert_a_worker_and_a_beat_run_a_check(site, programs, receiver)
+
+
+def test_it_runs_from_a_git_url_with_every_extra(source, site, receiver):
+    git = ["git", "-C", source, "-c", "user.name=test", "-c", "user.email=test@example.com"]
+    for step in (["init"], ["add", "."], ["commit", "--no-gpg-sign", "-m", "Add the source"]):
+        site.run(*git, *step)
+    programs = install(site, f"onebeat[all] @ git+{source.as_uri()}")
+    shutil.rmtree(source)
+    demo = site.run(programs / "onebeat", "up", "--demo", "--for", "1s", timeout=240)
+    assert demo.stdout.count("http://127.0.0.1:") == 2
+    assert_a_worker_and_a_beat_run_a_check(site, programs, receiver)
