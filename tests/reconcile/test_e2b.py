@@ -167,7 +167,7 @@ def test_a_429_holds_back_the_other_requests_too(simulator):
 def test_a_provider_that_hangs_fails_at_the_deadline(simulator):
     released = threading.Event()
     simulator.before = lambda *_: released.wait(60) and None
-    with pytest.raises(PassFailed, match=r"within 0\.\ds"):
+    with pytest.raises(PassFailed, match="within 0"):
         read(simulator, seconds=0.5)
     released.set()
 

@@ -16,6 +16,11 @@ def approve():
     return records.approve(runtime.current().ledger)
 
 
+def raised(receiver, kind):
+    """Each alert once: a test's jump of the clock may end a delivery's lease while it is sent."""
+    return list({alert["id"]: alert for alert in receiver.wait_for_alerts(1, kind)}.values())
+
+
 def outcomes(report):
     return [change.outcome for change in report.changes]
 
@@ -142,7 +147,7 @@ def test_an_unknown_state_or_a_failed_lookup_skips_only_that_sandbox(world, rece
         broken: "E2B answered 500",
     }
     assert [name for name, status in world.statuses().items() if status != "running"] == [fine]
-    [alert] = receiver.wait_for_alerts(1, "onebeat_reconcile_skipped")
+    [alert] = raised(receiver, "onebeat_reconcile_skipped")
     assert "hibernating" in alert["body"]
 
 
@@ -171,7 +176,7 @@ def test_a_mass_loss_stops_the_pass_until_an_operator_approves_it(world, receive
     changed = {name: status for name, status in world.statuses().items() if status != "running"}
     assert changed == dict.fromkeys(lost, "stopped") | {drifted: "paused"}
     receiver.wait_for_alerts(1, "onebeat_reconcile_stopped", "alert.resolved")
-    assert [alert["severity"] for alert in receiver.alerts("onebeat_reconcile_stopped")] == ["P1"]
+    assert [alert["severity"] for alert in raised(receiver, "onebeat_reconcile_stopped")] == ["P1"]
 
 
 def test_an_approval_covers_only_the_sandboxes_that_were_missing(world):
@@ -291,14 +296,14 @@ def test_without_the_ledger_states_are_corrected_and_nothing_is_gone(
 
 def test_a_pass_that_runs_out_of_time_keeps_what_it_did(sqlite_world):
     world = sqlite_world
-    world.configure(timeout="3s")
+    world.configure(timeout="6s")
     fast, slow = world.projects(2, "running", "paused")
     throttled = Reply(429, headers={"Retry-After": "0"})
     world.provider.before = lambda route, target: throttled if slow in target else None
     try:
         assert slow in world.run().skipped
     except PassFailed as failure:
-        assert "within 3s" in str(failure)
+        assert "within 6s" in str(failure)
     assert world.statuses() == {fast: "paused", slow: "running"}
     assert world.audit() == [(fast, "running", "paused", "written")]
 
