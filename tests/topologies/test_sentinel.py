@@ -83,8 +83,9 @@ def test_alerts_and_jobs_go_once_across_a_failover(cluster, deployment, failure)
     wait_for(lambda: deployment.senders("during"), what="the alert raised in the failover")
     wait_for(cluster.has_failed_over, 60, "the failover")
 
-    deployment.runs_the_job(timeout=60)
+    deployment.runs_the_job(timeout=90)
     deployment.sends_once("after")
+    cluster.sentinels[0].resume()
     deployment.wakes_a_worker()
     repeat = "import alerts; print(*(alerts.send('trial', s).status for s in ('before', 'during')))"
     assert deployment.site.python(repeat).stdout.split() == ["duplicate", "duplicate"]

@@ -1,0 +1,40 @@
+"""Onebeat and the plain recipe under the same seeded faults. docs/faults.md has the method."""
+
+import tempfile
+from pathlib import Path
+
+from benchmarks.figures import Figure
+from tests.faults import plan, trial
+from tests.rig import PostgresServer
+
+_SEED = 1
+
+
+def measure(quick: bool) -> list[Figure]:
+    seconds = plan.SHORT if quick else plan.LONG
+    with PostgresServer() as server:
+        ledgers = {"SQLite": None, "PostgreSQL": server.create_database()}
+        return [each for name, url in ledgers.items() for each in _figures(name, url, seconds)]
+
+
+def _figures(ledger: str, postgres_url: str | None, seconds: int) -> list[Figure]:
+    with tempfile.TemporaryDirectory() as folder:
+        history = trial.run(Path(folder), postgres_url, _SEED, seconds)
+    ours, theirs = history.alerts("onebeat"), history.alerts("recipe")
+    jobs = history.jobs().values()
+    run = f"{ours.outcomes.total():,} raises, {len(history.faults)} faults, {ledger}"
+
+    def beside(work, count) -> Figure:
+        return Figure(f"{work} ({run})", "alerts", count(ours), "plain recipe", count(theirs))
+
+    def never(work: str, unit: str, count: int) -> Figure:
+        return Figure(f"{work} ({run})", unit, count, goal=0)
+
+    return [
+        beside("Raises lost", lambda verdict: len(verdict.lost) + len(verdict.uncovered)),
+        beside("Callers told of a failure", lambda verdict: verdict.outcomes["failed"]),
+        beside("Duplicates", lambda verdict: verdict.duplicates),
+        never("Duplicates with no excuse", "alerts", len(ours.unexcused)),
+        never("Windows run twice with no excuse", "windows", sum(len(job.twice) for job in jobs)),
+        never("Windows missed with no excuse", "windows", sum(len(job.missed) for job in jobs)),
+    ]
