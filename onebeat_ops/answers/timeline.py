@@ -1,6 +1,6 @@
 """One key's story: what was accepted and why, what was held back, and each attempt to send."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 
 import sqlalchemy as sa
@@ -19,6 +19,11 @@ _REASONS = {
     "redis_down": "Redis was down, so it went without a claim",
     "ledger_down": "the ledger was down, so it was sent directly and recorded later",
     "reopened": "it was raised again after its window had been closed early",
+}
+_UNREACHED = {
+    "failed": "The latest alert could not be delivered to",
+    "pending": "The latest alert has not yet reached",
+    "unrouted": "The latest alert was not routed to",
 }
 
 
@@ -41,7 +46,7 @@ class Timeline:
     state: str
     """firing, silenced, resolved, failed (on every channel), or ended (its window has)."""
     summary: str
-    """A sentence or two: how it stands, and what would become of the next raise."""
+    """How it stands, what would become of the next raise, and who was not told."""
     held_until: float | None
     """The end of the open window."""
     events: list[Event]
@@ -68,6 +73,8 @@ def timeline(runtime: Runtime, key: str, limit: int = 10) -> Timeline | None:
     query = sa.select(windows.c.ends_at, windows.c.firing).where(windows.c.key == key)
     ends_at, unresolved = runtime.ledger.read(lambda db: db.execute(query).first()) or (0, True)
     state, summary = _standing(alerts, silenced, ends_at, unresolved, moment)
+    if alerts and not alerts[0].is_resolve and state in ("firing", "ended"):
+        summary += _unreached(alerts[0], runtime.settings.channels)
     events = [event for alert in reversed(alerts) for event in _events(alert, moment)]
     events += map(_silencing, silenced)
     latest = alerts[0] if alerts else silenced[0]
@@ -105,6 +112,16 @@ def _standing(
     if all(delivery.state == "failed" for delivery in alerts[0].deliveries):
         return "failed", "It failed on every channel. The next one is tried afresh."
     return "ended", "Its window has ended. The next one goes out."
+
+
+def _unreached(alert: Accepted, channels: Iterable[str]) -> str:
+    """Who was not told."""
+    states = dict.fromkeys(channels, "unrouted") | {d.channel: d.state for d in alert.deliveries}
+    return "".join(
+        f" {words} {', '.join(names)}."
+        for state, words in _UNREACHED.items()
+        if (names := [name for name, its in states.items() if its == state])
+    )
 
 
 def _events(alert: Accepted, now: float) -> Iterator[Event]:

@@ -1,6 +1,8 @@
 """Arguments that several commands take, and how a command starts."""
 
+import atexit
 import gc
+import io
 import logging
 import os
 import sys
@@ -17,8 +19,12 @@ if TYPE_CHECKING:
 
 def start(*, tell_outages: bool = False) -> "Runtime":
     """Read the settings. A command that goes on through an outage should tell of it."""
-    # Imports make many objects and little garbage.
-    gc.set_threshold(100_000)
+    # Imports make many objects and little garbage. Searching them, above all at exit, would
+    # take a fifth of a command's time.
+    gc.set_threshold(300_000)
+    atexit.register(gc.freeze)
+    if isinstance(sys.stdout, io.TextIOWrapper):  # Not every locale can encode every alert.
+        sys.stdout.reconfigure(errors="replace")
     logging.lastResort = _Warnings(logging.WARNING)
     logging.getLogger("onebeat.breaker").disabled = not tell_outages
     from onebeat import runtime

@@ -104,6 +104,15 @@ def test_a_timeline_has_each_attempt_the_repeats_and_the_resolve(current, receiv
     assert answers.timeline(current, "\0") is answers.key_of_alert(current, "\0") is None
 
 
+def test_a_timeline_tells_who_was_not_told(site, receiver):
+    site.configure('[channels.other]\ntype = "console"', default_channels=["ops"])
+    site.activate()
+    receiver.answer = Answer(429, {"Retry-After": "600"})
+    alerts.send("disk", 1)
+    summary = story("disk", 1, "waiting").summary
+    assert "has not yet reached ops." in summary and "was not routed to other." in summary
+
+
 def test_a_timeline_tells_that_an_alert_went_because_redis_was_down(current, redis_server):
     redis_server.kill()
     alerts.send("disk", 1)

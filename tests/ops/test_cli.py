@@ -46,7 +46,8 @@ def in_a_terminal(site, *args, columns=120):
 def test_every_command_has_examples_that_parse():
     known = dict(commands())
     for path, command in known.items():
-        lines = [line.partition("|")[0] for line in (command.epilog or "").splitlines()]
+        shown = command.get_help(click.Context(command)).partition("Example")[2]
+        lines = [line.partition("|")[0] for line in shown.splitlines() if "`" not in line]
         examples = [shlex.split(line) for line in lines if "onebeat " in line]
         assert examples, path
         for words in examples:
@@ -139,6 +140,11 @@ def test_users_text_stays_text_in_a_terminal(site):
         assert "\nforged" not in shown
     as_json = site.onebeat("history", "--json").stdout
     assert as_json.isascii() and json.loads(as_json)["alerts"][0]["title"] == HOSTILE
+
+
+def test_text_that_the_locale_lacks_does_not_stop_a_command(site):
+    site.onebeat("send", "disk", "--title", "満杯 full")
+    assert "?? full" in site.onebeat("history", env={"PYTHONIOENCODING": "latin-1"}).stdout
 
 
 def test_a_table_lines_up_wide_characters_and_gives_a_pipe_whole_lines(capsys):

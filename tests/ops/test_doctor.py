@@ -120,6 +120,16 @@ def test_doctor_sends_a_test_message_only_when_asked(site, receiver):
     assert code == 1 and "404" in findings["channels.ops"]["detail"]
 
 
+def test_a_test_message_leaves_no_incident_open(site, receiver):
+    pager = f'type = "pagerduty"\nrouting_key = "{"a" * 32}"\nurl = "{receiver.url}"'
+    site.configure(f"[channels.pager]\n{pager}", webhook_url=None)
+    receiver.answer = Answer(202)
+    assert examine(site, "--send")[0] == 0
+    opened, closed = (request.json for request in receiver.requests)
+    assert (opened["event_action"], closed["event_action"]) == ("trigger", "resolve")
+    assert opened["dedup_key"] == closed["dedup_key"]
+
+
 def test_every_setting_that_init_writes_is_valid_once_uncommented(site, monkeypatch):
     site.config.unlink()
     site.onebeat("init")
