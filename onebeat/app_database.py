@@ -7,7 +7,7 @@ server between runs, and what a transaction sets cannot leak through a pooler.
 import os
 import socket
 import threading
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import AbstractContextManager, ExitStack, contextmanager, suppress
 from functools import lru_cache, partial
 from pathlib import Path
@@ -42,24 +42,37 @@ def writing(url: str | None, timeout: float = TIMEOUT) -> AbstractContextManager
     return _transaction(url, timeout, write=True)
 
 
-def stream(db: sa.Connection, query: str) -> sa.CursorResult[Any]:
-    """The rows of one SELECT, fetched as they are read. A `%` or `:` in it is not a parameter."""
-    options = {"stream_results": True, "no_parameters": True}
-    return db.exec_driver_sql(query, execution_options=options)
+def stream(db: sa.Connection, query: str) -> tuple[list[str], Iterator[Sequence[Any]]]:
+    """The columns of one SELECT, and its rows as they come. `%` and `:` in it are only text."""
+    driver: Any = db.connection.driver_connection
+    if db.dialect.name == "sqlite":
+        cursor = driver.execute(query)
+        return [column[0] for column in cursor.description or ()], cursor
+
+    from psycopg import capabilities
+
+    # Declaring a cursor runs nothing, takes only a SELECT, and names the columns. The rows are
+    # not read through it: it never gets a parallel plan, which can be several times faster.
+    with driver.cursor("onebeat") as declared:
+        columns = [column.name for column in declared.execute(query).description or ()]
+    return columns, driver.cursor().stream(
+        query, size=500 if capabilities.has_stream_chunked() else 1
+    )
 
 
 @contextmanager
 def _transaction(url: str | None, timeout: float, *, write: bool) -> Iterator[sa.Connection]:
     late = threading.Event()
     with _connect(url) as db, _watch(db, timeout + _GRACE, late):
+        driver = db.connection.driver_connection
         begin = _begin_sqlite if db.dialect.name == "sqlite" else _begin_postgresql
         try:
             begin(db, timeout, write)
             yield db
             if write:
                 db.commit()
-        except sa.exc.DBAPIError as error:
-            raise _failure(error, timeout, late.is_set()) from None
+        except (sa.exc.DBAPIError, db.dialect.loaded_dbapi.Error) as error:
+            raise _failure(error, driver, timeout, late.is_set()) from None
         finally:
             db.invalidate()  # Closes it without a ROLLBACK, which a hung server would not answer.
 
@@ -121,9 +134,8 @@ def _begin_postgresql(db: sa.Connection, timeout: float, write: bool) -> None:
     db.exec_driver_sql(
         f"SET LOCAL statement_timeout = {_milliseconds(timeout)};"
         # If this process freezes, the server takes back its locks and its snapshot.
-        f"SET LOCAL idle_in_transaction_session_timeout = {_milliseconds(timeout + 2 * _GRACE)};"
-        # A cursor is otherwise planned for its first rows, and all are read.
-        "SET LOCAL cursor_tuple_fraction = 1" + ("" if write else "; SET TRANSACTION READ ONLY")
+        f"SET LOCAL idle_in_transaction_session_timeout = {_milliseconds(timeout + 2 * _GRACE)}"
+        + ("" if write else "; SET TRANSACTION READ ONLY")
     )
 
 
@@ -154,11 +166,11 @@ def _watch(db: sa.Connection, seconds: float, late: threading.Event) -> Iterator
         yield
 
 
-def _failure(error: sa.exc.DBAPIError, timeout: float, late: bool) -> Unavailable:
-    words = _words(error)
-    if late or getattr(error.orig, "sqlstate", None) == "57014":  # query_canceled
+def _failure(error: Exception, driver: Any, timeout: float, late: bool) -> Unavailable:
+    cause, words = getattr(error, "orig", error), _words(error)
+    if late or getattr(cause, "sqlstate", None) == "57014":  # query_canceled
         return Unavailable(f"app_database_url: no result within {durations.spell(timeout)}")
-    passing = error.connection_invalidated or words == "database is locked"
+    passing = getattr(driver, "closed", False) or words == "database is locked"
     return (Unavailable if passing else Rejected)(f"app_database_url: {words}")
 
 

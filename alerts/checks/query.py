@@ -62,10 +62,9 @@ class Query(Check):
         with SpooledTemporaryFile(_IN_MEMORY) as spool:
             count, sizes = 0, []
             with app_database.reading(settings.app_database_url, self.timeout) as db:
-                result = app_database.stream(db, self.query)
-                columns = list(result.keys()) if result.returns_rows else []
+                columns, result = app_database.stream(db, self.query)
                 reader = RowReader(f"checks.{name}", columns, self.title, self.body, self.labels)
-                for rows in result.partitions(BATCH):
+                while rows := list(islice(result, BATCH)):
                     count += len(rows)
                     sizes.append(spool.write(marshal.dumps(reader.read(rows))))
             spool.seek(0)

@@ -2,6 +2,7 @@
 
 import socket
 import time
+from collections import deque
 
 import pytest
 import sqlalchemy as sa
@@ -23,7 +24,7 @@ def url(any_database_url):
 
 def rows(url, query="select n from t", timeout=30):
     with reading(url, timeout) as db:
-        return stream(db, query).all()
+        return list(stream(db, query)[1])
 
 
 @pytest.mark.parametrize(
@@ -66,7 +67,22 @@ def test_a_query_is_taken_as_it_is_typed(url):
 
 def test_rows_are_streamed(url):
     with reading(url) as db:
-        assert stream(db, ENDLESS + "select i from n").fetchmany(2) == [(1,), (2,)]
+        columns, endless = stream(db, ENDLESS + "select i from n")
+        assert (columns, next(endless), next(endless)) == (["i"], (1,), (2,))
+
+
+def test_an_endless_result_is_stopped(url):
+    with pytest.raises(Unavailable, match="no result within"), reading(url, 0.2) as db:
+        deque(stream(db, ENDLESS + "select i from n")[1], maxlen=1)
+
+
+def test_a_lost_connection_is_not_taken_for_a_refusal(postgres_proxy):
+    with pytest.raises(Unavailable) as caught, reading(postgres_proxy.url) as db:
+        _, endless = stream(db, ENDLESS + "select i from n")
+        next(endless)
+        postgres_proxy.cut()
+        deque(endless, maxlen=1)
+    assert not isinstance(caught.value, Rejected)
 
 
 def test_a_missing_column_is_named(url):
@@ -84,7 +100,7 @@ def test_a_server_that_hangs_is_given_up(postgres_proxy):
     began = time.monotonic()
     with pytest.raises(Unavailable, match="no result"), reading(postgres_proxy.url, 0.5) as db:
         postgres_proxy.hang()
-        stream(db, "select 1").all()
+        stream(db, "select 1")
     assert time.monotonic() - began < 10
 
 
