@@ -6,7 +6,7 @@ An app's connections retry for ever, which is right for a worker and wrong for a
 import contextlib
 import ssl
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import Any, TypeVar
 from urllib.parse import urlsplit
 
@@ -39,9 +39,22 @@ def celery_settings(settings: Settings) -> dict[str, Any]:
     tls = {"cert_reqs": ssl.CERT_REQUIRED, "server_hostname": None}
     return {
         "broker_url": url,
-        "broker_transport_options": options,
+        "broker_transport_options": watchful(options) if options else {},
         "broker_use_ssl": tls if url.startswith("amqps") else False,
     }
+
+
+def watchful(options: Mapping[str, Any]) -> dict[str, Any]:
+    """Redis transport options, with timeouts where none are given.
+
+    Without them kombu waits for ever on a host that has vanished, and never sees a failover.
+    """
+    # Short enough to pass over a hung sentinel within the deadline.
+    sentinel = {"socket_timeout": 0.4, "socket_connect_timeout": 0.4, "retry": None}
+    timeouts = {"socket_timeout": 5, "socket_connect_timeout": 2, "health_check_interval": 2}
+    if "master_name" in options:
+        options = {**options, "sentinel_kwargs": sentinel | (options.get("sentinel_kwargs") or {})}
+    return {**timeouts, **options}
 
 
 class Publisher:
@@ -58,7 +71,7 @@ class Publisher:
                 transport_options=config["broker_transport_options"],
             )
         self._options = {
-            **self._template.transport_options,
+            **watchful(self._template.transport_options),
             **transport_options,
             "socket_timeout": DEADLINE,
             "socket_connect_timeout": DEADLINE,
@@ -73,7 +86,7 @@ class Publisher:
 
     @property
     def up(self) -> bool:
-        """False from a failure, of the claims' Redis too if that is the broker, until it is back."""
+        """False during an outage, of the claims' Redis too if that is the broker."""
         return self._breaker.fault is None and (self._redis is None or self._redis.up)
 
     def publish(self, work: Callable[[kombu.Producer], T], timeout: float = DEADLINE) -> T:

@@ -14,6 +14,7 @@ from onebeat.jobs.job import Job, Window, running_window
 from onebeat.jobs.keeper import Keeper
 from onebeat.jobs.rules import Ask, Facts, Run, Skip
 from onebeat.jobs.stores import ABOVE_ALL, Stores
+from onebeat.redis_client import DEADLINE
 
 _LONGEST_FIGURES = 4000
 
@@ -113,8 +114,11 @@ class _Attempt:
 
         run, ledger = self.run, self._stores.ledger
         was_up = ledger.up
+        patience = DEADLINE if self._job.safe_to_repeat else rules.LEASE / 2
         try:
-            return ledger.write(lambda db: records.begin(db, [(self._facts, run)], ask))[0]
+            return ledger.write(lambda db: records.begin(db, [(self._facts, run)], ask), patience)[
+                0
+            ]
         except Unavailable as error:
             if self._job.safe_to_repeat:
                 return run._replace(
@@ -130,7 +134,9 @@ class _Attempt:
         stores = self._stores
         stores.renew(self.run.job, self.run.token)
         with suppress(Unavailable):
-            stores.ledger.write(lambda db: records.renew(db, self.run, stores.redis.now()))
+            stores.ledger.write(
+                lambda db: records.renew(db, self.run, stores.redis.now()), DEADLINE
+            )
 
     def _time_out(self, cause: str) -> None:
         """The lease is left to lapse, which gives the run a moment to unwind or be killed."""

@@ -43,7 +43,8 @@ class Scheduler(beat.Scheduler):
             _ = current.redis, current.ledger  # These check their URLs, and connect to nothing.
             hosted = entries.hosted(self.app)
             self.schedule.update(hosted | entries.sources(self.app))
-            self.install_default_entries(self.schedule)
+            if self.app.conf.result_backend:  # Otherwise there are no results to clean up.
+                self.install_default_entries(self.schedule)
             entries.read(self.app, self.schedule)
 
     def tick(self, *_: Any, **__: Any) -> float:

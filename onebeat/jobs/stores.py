@@ -9,6 +9,7 @@ from onebeat import threads
 from onebeat.claims import Claims, Hold
 from onebeat.errors import Unavailable
 from onebeat.jobs.rules import LEASE
+from onebeat.redis_client import DEADLINE
 from onebeat.runtime import Runtime
 
 if TYPE_CHECKING:
@@ -42,7 +43,7 @@ class Stores:
     def record(self, work: "Callable[[Connection], T]") -> T | None:
         """Write to the ledger now, or when it is back."""
         try:
-            return self.ledger.write(work)
+            return self.ledger.write(work, DEADLINE)
         except Unavailable:
             if len(self._unwritten) < _MOST_UNWRITTEN:
                 self._unwritten.append(work)
