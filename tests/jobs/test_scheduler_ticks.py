@@ -1,0 +1,340 @@
+"""The Scheduler and WindowTask in this process, tick by tick, on real stores and a real broker."""
+
+import base64
+import json
+from datetime import timedelta
+
+import pytest
+from celery import Celery
+from celery.beat import BeatLazyFunc
+from celery.schedules import crontab, schedule, solar
+from kombu.transport.redis import PublishBatch
+
+import onebeat
+from onebeat import runtime
+from onebeat.jobs import report, rules
+from tests.jobs.project import runs, statuses
+from tests.rig import RedisServer, wait_for
+
+HOUR, DAY = 3600, 86400
+SECRET = "sk-live-0123456789"
+
+
+def idle():
+    pass
+
+
+class Shop:
+    def __init__(self, broker):
+        self.broker, self.beats = broker, []
+        self.app = Celery("shop", broker=broker.url, set_as_current=False)
+        self.app.conf.beat_schedule = self.entries = {}
+
+        @self.app.task(name="bill", shared=False)
+        def bill(*args, **kwargs):
+            pass
+
+    def add(self, name, when, task="bill", **more):
+        self.entries[name] = {"task": task, "schedule": when, **more}
+
+    def window_task(self, function, safe=True, **options):
+        options |= {"base": onebeat.WindowTask, "safe_to_repeat": safe, "shared": False}
+        return self.app.task(function, name=function.__name__, lazy=False, **options)
+
+    def start(self):
+        self.beats.append(beat := onebeat.Scheduler(self.app))
+        beat.tick()
+        wait_for(lambda: all(slot.since for slot in beat._beat._agenda.slots))
+
+    def stop(self):
+        while self.beats:
+            self.beats.pop().close()
+
+    def tick(self):
+        for beat in self.beats:
+            while not beat.tick():
+                pass
+
+    def messages(self, queue="celery"):
+        self.tick()
+        return [json.loads(raw) for raw in self.broker.client.lrange(queue, 0, -1)][::-1]
+
+
+@pytest.fixture
+def shop(site, redis_server, clock):
+    site.activate()
+    shop = Shop(redis_server)
+    yield shop
+    shop.stop()
+
+
+def test_an_entry_is_published_once_with_its_arguments_and_options(any_site, shop, clock):
+    options = {"queue": "money", "headers": {"tenant": "a"}, "expires": 600, "time_limit": 9}
+    shop.add(
+        "bill",
+        timedelta(hours=1),
+        args=(1, BeatLazyFunc(abs, -2)),
+        kwargs={"x": 3},
+        options=options,
+    )
+    shop.add("elsewhere", crontab(minute=0), task="other.service")
+    shop.start(), shop.start()
+    clock.set(HOUR)
+    [message] = shop.messages("money")
+    assert json.loads(base64.b64decode(message["body"]))[:2] == [[1, 2], {"x": 3}]
+    headers = message["headers"]
+    assert (headers["tenant"], headers["timelimit"], headers["ignore_result"]) == (
+        "a",
+        [9, None],
+        False,
+    )
+    assert headers["expires"]
+    assert [each["headers"]["task"] for each in shop.messages()] == ["other.service"]
+    assert [(run.window, run.outcome) for run in runs("bill")] == [(clock.hour + HOUR, "sent")]
+
+
+def test_adopting_in_the_afternoon_does_not_repeat_the_mornings_billing(shop, clock):
+    shop.app.conf.timezone = "Asia/Tokyo"
+    shop.add("bill", crontab(minute=0, hour=18))  # 09:00 UTC
+    clock.set(15 * HOUR)
+    shop.start()
+    clock.set(DAY + 9 * HOUR - 5)
+    assert shop.messages() == []
+    clock.set(DAY + 9 * HOUR)
+    assert len(shop.messages()) == 1
+
+
+def test_only_a_safe_job_on_an_interval_starts_at_once(shop):
+    for name, safe, when in [("a", True, HOUR), ("b", False, HOUR), ("c", True, crontab(minute=0))]:
+        shop.app.task(idle, name=name, base=onebeat.WindowTask, safe_to_repeat=safe, shared=False)
+        shop.add(name, when, task=name)
+    shop.start(), shop.start()
+    assert [each["headers"]["task"] for each in shop.messages()] == ["a"]
+
+
+@pytest.mark.parametrize("hourly", [HOUR, crontab(minute=0)])
+def test_an_hourly_job_runs_every_hour_though_beat_restarts_every_ten_minutes(shop, clock, hourly):
+    shop.add("bill", hourly)
+    for minute in range(5, 190, 10):
+        shop.stop()
+        clock.set(minute * 60)
+        shop.start()
+        clock.set(minute * 60 + 60)
+        shop.tick()
+    assert [run.window - clock.hour for run in runs()] == [HOUR, 2 * HOUR, 3 * HOUR]
+
+
+def test_downtime_is_caught_up_by_one_run_unless_the_entry_bounds_it(shop, clock):
+    shop.app.conf.beat_cron_starting_deadline = 300
+    shop.add("unbounded", HOUR)
+    shop.add("within", HOUR, options={"expires": 900})
+    shop.add("expired", HOUR, options={"expires": 300})
+    shop.add("deadline", crontab(minute=0))
+    shop.start(), shop.stop()
+    clock.set(5 * HOUR + 600)
+    shop.start()
+    clock.set(5 * HOUR + 601)
+    assert len(shop.messages()) == 2
+    assert {run.job for run in runs()} == {"unbounded", "within"}
+
+
+@pytest.mark.parametrize("ran_today", [True, False])
+def test_moving_a_daily_job_neither_repeats_nor_drops_todays_run(shop, clock, ran_today):
+    shop.add("bill", crontab(minute=0, hour=9))
+    shop.start()
+    if ran_today:
+        clock.set(9 * HOUR)
+        shop.tick()
+    shop.stop()
+    clock.set(15 * HOUR)
+    shop.add("bill", crontab(minute=0, hour=10))
+    shop.start()
+    clock.set(15 * HOUR + 1)
+    assert len(shop.messages()) == 1
+
+
+def test_a_stepping_clock_brings_no_burst_and_no_window_twice(shop, clock, redis_server):
+    shop.add("bill", 10)
+    shop.start()
+    for second in (70, 130, 70, 80, 130, 140):
+        clock.set(second)
+        shop.start()
+        shop.tick()
+    assert [run.window - clock.hour for run in runs()] == [70, 130, 140]
+    assert len(shop.messages()) == 3
+
+
+def test_a_refused_publish_gives_the_window_back(shop, clock, tmp_path):
+    with RedisServer(tmp_path / "broker") as broker:
+        shop.app.conf.broker_url, shop.broker = broker.url, broker
+        shop.add("bill", HOUR)
+        shop.start()
+        clock.set(HOUR)
+        shop.tick()
+        broker.kill()
+        clock.set(2 * HOUR)
+        shop.tick()
+        assert len(runs()) == 1
+        broker.start()
+        assert len(wait_for(shop.messages)) == 1
+    assert [run.outcome for run in runs()] == ["sent", "sent"]
+
+
+def test_a_publish_in_doubt_is_recorded_and_not_repeated(shop, clock, monkeypatch):
+    flush = PublishBatch.flush
+
+    def lose_the_reply(batch):
+        flush(batch)
+        raise ConnectionResetError
+
+    shop.add("bill", HOUR)
+    shop.start(), shop.start()
+    monkeypatch.setattr(PublishBatch, "flush", lose_the_reply)
+    clock.set(HOUR)
+    shop.tick()
+    clock.set(HOUR + 60)
+    assert len(shop.messages()) == 1
+    assert [run.outcome for run in runs()] == ["in doubt"]
+
+
+def test_one_entry_that_cannot_be_published_holds_up_no_other(shop, clock):
+    shop.add("bad", HOUR, args=[object()])
+    shop.add("lazy", HOUR, args=[BeatLazyFunc(open, "/no/such/file")])
+    shop.add("good", HOUR)
+    shop.start()
+    clock.set(HOUR)
+    assert len(shop.messages()) == 1
+    assert {r.job: r.outcome for r in runs()} == {"bad": "failed", "lazy": "failed", "good": "sent"}
+
+
+def test_a_thousand_entries_are_each_published_once_by_two_beats(any_site, shop, clock):
+    for i in range(1000):
+        shop.add(f"bill-{i}", HOUR, args=[i])
+    shop.start(), shop.start()
+    clock.set(HOUR)
+    bodies = [message["body"] for message in shop.messages()]
+    assert len(bodies) == len(set(bodies)) == 1000
+
+
+def test_a_paused_entry_is_not_published_until_it_is_resumed(shop, clock):
+    shop.add("nightly", HOUR)
+    shop.start()
+    ledger = runtime.current().ledger
+    ledger.write(lambda db: report.pause(db, "nightly"))
+    clock.set(HOUR)
+    assert shop.messages() == []
+    ledger.write(lambda db: report.resume(db, "nightly"))
+    assert len(wait_for(shop.messages)) == 1
+
+
+def test_arguments_reach_neither_ledger_nor_redis_keys_nor_log(shop, clock, caplog, tmp_path):
+    def sync(token):
+        raise ValueError(f"{token} was rejected")
+
+    caplog.set_level("INFO", "celery.beat")
+    task = shop.window_task(sync)
+    shop.app.add_periodic_task(HOUR, shop.app.tasks["bill"].s(SECRET))
+    shop.app.add_periodic_task(HOUR, task.s(token=SECRET))
+    shop.start()
+    clock.set(HOUR)
+    assert len(shop.messages()) == 3
+    with pytest.raises(ValueError, match="rejected"):
+        task(SECRET)
+    assert runs()[-1].error == "ValueError: *** was rejected"
+    assert "Sending due task" in caplog.text
+    assert SECRET not in f"{runs()} {statuses()} {caplog.text} {shop.broker.client.keys()}"
+
+
+class Custom(schedule):
+    def is_due(self, last_run_at):
+        return True, 1
+
+
+@pytest.mark.parametrize(
+    ("entry", "cause"),
+    [
+        ({"schedule": Custom(5)}, "type Custom cannot be shared"),
+        ({"schedule": 0}, "between 1 ms and 10 years"),
+        ({"schedule": "10m"}, "seconds, a timedelta"),
+        ({"schedule": None}, "type NoneType"),
+        ({}, "needs a 'schedule'"),
+        ({"schedule": 5, "argz": []}, "argz"),
+        ({"schedule": solar("dusk_astronomical", 90, 0)}, "never"),
+        ({"schedule": 30, "task": "tidy"}, "due every 30s, but the window of tidy is every 1m"),
+        ({"schedule": 60, "task": "tidy", "args": [1]}, "too many positional arguments"),
+    ],
+)
+def test_an_entry_that_cannot_be_supported_is_refused_by_name(shop, capfd, entry, cause):
+    def tidy():
+        pass
+
+    shop.window_task(tidy, window="1m")
+    shop.entries["the-odd-one"] = {"task": "bill", **entry}
+    with pytest.raises(SystemExit) as refusal:
+        onebeat.Scheduler(shop.app, lazy=True)
+    message = capfd.readouterr().err
+    assert refusal.value.code == 2
+    assert "entry 'the-odd-one'" in message and cause in message
+
+
+def test_safe_to_repeat_has_no_default(shop):
+    with pytest.raises(onebeat.SettingsError, match="tidy: a WindowTask needs safe_to_repeat"):
+        shop.app.task(idle, name="tidy", base=onebeat.WindowTask, lazy=False, shared=False)
+
+
+def test_arguments_are_part_of_a_jobs_identity_however_they_are_spelled(shop):
+    def sync(account, deep=False):
+        return account
+
+    task = shop.window_task(sync, window="1h")
+    assert task([1, {"a": 1, "b": 2}])["result"] == [1, {"a": 1, "b": 2}]
+    assert task(account=(1, {"b": 2, "a": 1}), deep=False)["reason"] == rules.DONE
+    assert task(2)["outcome"] == task(2, True)["outcome"] == "ran"
+
+
+def test_force_need_not_be_declared(shop):
+    def tidy():
+        pass
+
+    def aware(force=False):
+        return force
+
+    task = shop.window_task(tidy, window="1h")
+    assert [task.apply(kwargs={"force": f}).get()["outcome"] for f in (False, False, True)] == [
+        "ran", "skipped", "ran",
+    ]  # fmt: skip
+    task.delay(force=True)
+    with pytest.raises(TypeError):
+        task.delay(farce=True)
+    assert shop.window_task(aware, window="1h")(force=True)["result"] is True
+
+
+def test_a_task_with_two_entries_is_one_job_due_at_both(shop, clock):
+    def digest():
+        window = onebeat.current_window()
+        return window.start.hour, window.end.hour
+
+    task = shop.window_task(digest, safe=False)
+    shop.add("morning", crontab(minute=0, hour=9), task="digest")
+    shop.add("evening", crontab(minute=0, hour=17), task="digest")
+    for hour, span in [(9, (17, 9)), (17, (9, 17))]:
+        clock.set(hour * HOUR)
+        assert task()["result"] == span
+
+
+def test_a_task_without_entry_or_window_says_so(shop):
+    def tidy():
+        pass
+
+    with pytest.raises(onebeat.SettingsError, match="tidy has no window"):
+        shop.window_task(tidy)()
+
+
+def test_a_stock_beat_whose_clock_runs_fast_loses_no_window(shop, clock):
+    def tidy():
+        pass
+
+    task = shop.window_task(tidy, window="1h")
+    task()
+    clock.set(HOUR - 0.3)
+    assert task.apply(headers={"celery_beat_task": True}).get()["outcome"] == "ran"
