@@ -113,9 +113,10 @@ def test_amtool_adds_and_queries_alerts_and_silences(site, receiver):
     amtool("alert", "add", "DiskFull", "host=db2")
     assert (alerts(), alerts("--silenced")) == (["web1"], ["db1", "db2"])
 
-    second = amtool("silence", "update", "--quiet", first, "--comment=Still waiting")
-    assert [(one["id"], one["comment"]) for one in silences()] == [(second, "Still waiting")]
-    amtool("silence", "expire", second)
+    amtool("silence", "update", first, "--comment=Still waiting")
+    [updated] = silences()
+    assert (updated["comment"], updated["matchers"]) == ("Still waiting", silence["matchers"])
+    amtool("silence", "expire", updated["id"])
     assert (silences(), len(silences("--expired"))) == ([], 2)
     assert len(receiver.alerts()) == 2
     amtool("alert", "add", "DiskFull", "host=db2")
