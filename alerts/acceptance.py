@@ -7,6 +7,7 @@ import sqlalchemy as sa
 
 from alerts import records, routes, text
 from alerts.alert import P0, Outcome, Raised
+from alerts.delivery import spool
 from alerts.delivery.wakeup import Waker
 from alerts.memory import Memory
 from alerts.records import Entry, Verdict
@@ -36,10 +37,12 @@ class Acceptance:
 
             return self._runtime.part(Direct).deliver(entries, owner)
 
-    def commit(self, entries: Sequence[Entry], owner: str, replica: str = "") -> dict[str, Outcome]:
+    def commit(self, entries: Sequence[Entry], owner: str) -> dict[str, Outcome]:
         """Raises `Unavailable` only if the ledger is."""
         now = self._redis.now()
-        verdicts = self._record(entries, now, replica or self._runtime.replica)
+        if contested := [entry.raised.key for entry in entries if entry.raised.contested]:
+            self._record_rivals(contested, now)
+        verdicts = self._record(entries, now)
         outcomes = {key: verdict.outcome for key, verdict in verdicts.items()}
         if accepted := [e for e in entries if outcomes[e.raised.key].status == "accepted"]:
             for entry in accepted:
@@ -55,16 +58,31 @@ class Acceptance:
         message = text.compose(raised, now)
         channels = routes.channels_for(message, self._runtime.settings, raised.avoid)
         # A P0 is due by anyone's clock.
-        return Entry(raised, message, channels, due_at=0 if raised.level == P0 else now)
+        return Entry(
+            raised,
+            message,
+            channels,
+            self._runtime.replica,
+            due_at=0 if raised.level == P0 else now,
+        )
 
-    def _record(self, entries: Sequence[Entry], now: float, replica: str) -> dict[str, Verdict]:
+    def _record(self, entries: Sequence[Entry], now: float) -> dict[str, Verdict]:
         def work(db: sa.Connection) -> dict[str, Verdict]:
-            return records.record(db, entries, now, replica)
+            return records.record(db, entries, now)
 
         try:
             return self._ledger.write(work, LEDGER_DEADLINE)
         except sa.exc.IntegrityError:  # Another replica has just recorded the same event.
             return self._ledger.write(work, LEDGER_DEADLINE)
+
+    def _record_rivals(self, keys: Sequence[str], now: float) -> None:
+        """What others began to send while the ledger was down comes first."""
+        try:
+            rivals = spool.being_sent(self._runtime, keys)
+        except Unavailable:
+            return
+        if rivals:
+            self._record(rivals, now)
 
     def _confirm(self, windows: dict[str, Hold | None], owner: str, asked_at: float) -> None:
         """If this fails, the lease runs out and the ledger answers for the next repeat."""

@@ -1,14 +1,17 @@
 """The way of an alert, up to the moment at which it is safe: `Admission.decide` is the whole."""
 
+import contextlib
 import itertools
 import os
 import threading
-from collections.abc import Iterable, Sequence
-from typing import TYPE_CHECKING
+from collections.abc import Callable, Iterable, Sequence
+from typing import TYPE_CHECKING, Any
 
+from alerts import repeats
 from alerts.alert import BUILT_IN_KINDS, P0, Alert, Outcome, Raised, identify
 from alerts.memory import Memory
 from onebeat import runtime
+from onebeat.claims import THEIRS, Claims
 from onebeat.errors import SettingsError, Unavailable
 from onebeat.severities import LEVELS
 
@@ -30,8 +33,7 @@ def admit(alerts: Iterable[Alert], standing: bool = False) -> list[Outcome]:
 
 class Admission:
     def __init__(self, runtime: runtime.Runtime) -> None:
-        from alerts import channels, repeats
-        from onebeat.claims import Claims
+        from alerts import channels
 
         settings = runtime.settings
         if not channels.load(settings.channels):
@@ -46,8 +48,7 @@ class Admission:
         self._tally = repeats.tally(runtime.redis)
         self._memory = runtime.part(Memory)
         self._owners = map(f"{os.urandom(8).hex()}{{}}".format, itertools.count())
-        # If the first call to Redis hangs, the ledger is needed next: open it meanwhile.
-        self._head_start: threading.Timer | None = threading.Timer(0.1, self._open_ledger)
+        self._take: Callable[..., list[str | int]] = self._first_take
 
     def admit(self, alerts: Iterable[Alert], standing: bool) -> list[Outcome]:
         outcomes: list[Outcome] = []
@@ -79,34 +80,28 @@ class Admission:
 
     def _ask_redis(self, batch: Sequence[Raised], owner: str, standing: bool) -> dict[str, Outcome]:
         """The proven duplicates. Of the rest, marks those that the ledger may not turn away."""
-        wanted = []
+        asking, wanted = [], []
         for raised in batch:
             if raised.level == P0:
                 raised.reason, raised.forced = "p0", True
             else:
+                asking.append(raised)
                 wanted.append((raised.key, raised.level, raised.times))
-        if not wanted:
-            return {}
-        timer, self._head_start = self._head_start, None
-        if timer:
-            timer.daemon = True
-            timer.start()
         try:
-            answers = self._claims.take(wanted, owner, _LEASE, self._tally)
+            answers = self._take(wanted, owner, _LEASE, self._tally) if wanted else []
         except Unavailable:
             now = self._runtime.redis.now()
-            for raised in batch:
-                if raised.level != P0:
-                    raised.reason = "redis_down"
-                    raised.forced = not (standing or self._memory.holder(raised, now))
+            for raised in asking:
+                raised.reason = "redis_down"
+                raised.forced = not (standing or self._memory.holder(raised, now))
             return {}
-        if timer:
-            timer.cancel()
-        return {
-            key: Outcome("duplicate", holder)
-            for (key, _, _), holder in zip(wanted, answers, strict=True)
-            if isinstance(holder, str)
-        }
+        duplicates = {}
+        for raised, answer in zip(asking, answers, strict=True):
+            if isinstance(answer, str):
+                duplicates[raised.key] = Outcome("duplicate", answer)
+            else:
+                raised.contested = answer == THEIRS
+        return duplicates
 
     def _merged(self, batch: list[Raised], standing: bool) -> list[Outcome]:
         """`decide`, with the plain repeats within `batch` counted and not asked about."""
@@ -140,12 +135,21 @@ class Admission:
 
         return self._runtime.part(Acceptance)
 
-    def _open_ledger(self) -> None:
+    def _first_take(self, *request: Any) -> list[str | int]:
+        """If Redis hangs, the ledger is needed next, and it is slow to load: do so meanwhile."""
+        self._take = self._claims.take
+        head_start = threading.Timer(0.1, self._open_ledger)
+        head_start.daemon = True
+        head_start.start()
         try:
+            return self._take(*request)
+        finally:
+            head_start.cancel()
+
+    def _open_ledger(self) -> None:
+        with contextlib.suppress(SettingsError, Unavailable):  # The caller meets the same next.
             self._acceptance()
             self._runtime.ledger.migrate()
-        except (SettingsError, Unavailable):
-            pass  # The caller meets the same error next.
 
 
 def _is_plain_repeat(raised: Raised, first: Raised) -> bool:

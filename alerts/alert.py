@@ -51,6 +51,8 @@ class Raised:
     reason: Reason = "first"
     forced: bool = False
     """Whether it goes even if the ledger has an open window for its key."""
+    contested: bool = False
+    """Whether another has the lease on its claim."""
     avoid: str | None = None
     """A channel that is known not to work."""
 

@@ -55,12 +55,15 @@ def install(app: "Celery[Any]") -> None:
 
     def prepare_worker(instance: Any, **_: Any) -> None:
         if instance.app is app:
-            app.amqp.queues.select_add(queue)
+            app.amqp.queues.select_add(queue)  # type: ignore[no-untyped-call]
 
     def announce_worker(sender: Any, **_: Any) -> None:
-        if sender.app is app and runtime.current().settings.channels:
+        if sender.app is app:
+            current = runtime.current()
             key_prefix = app.conf.broker_transport_options.get("global_keyprefix", "")
-            runtime.current().part(Presence).announce("worker", key_prefix)
+            current.part(Presence).announce(
+                "worker", key_prefix if current.settings.channels else None
+            )
 
     def warm_up(sender: Any, **_: Any) -> None:
         """Before the pool forks, so that no child pays for imports with an alert waiting."""

@@ -25,6 +25,7 @@ class Entry:
     raised: Raised
     message: Message
     channels: Sequence[str]
+    replica: str
     due_at: float
     delivered: dict[str, float] = field(default_factory=dict)
     """The channels that took it, and when, while the ledger was down."""
@@ -35,19 +36,22 @@ class Verdict(NamedTuple):
     window: Hold | None = None
 
 
-def record(
-    db: sa.Connection, entries: Sequence[Entry], now: float, replica: str
-) -> dict[str, Verdict]:
+def record(db: sa.Connection, entries: Sequence[Entry], now: float) -> dict[str, Verdict]:
     """The verdict for each key. Keys are taken in order, so that two batches cannot deadlock."""
     entries = sorted(entries, key=lambda entry: entry.raised.key)
     verdicts = _seen_before(db, entries)
     verdicts |= _silenced(db, [e for e in entries if e.raised.key not in verdicts], now)
     if rest := [entry for entry in entries if entry.raised.key not in verdicts]:
-        verdicts |= _open_windows(db, rest, replica)
+        verdicts |= _open_windows(db, rest)
     for entry in entries:
         for channel, at in entry.delivered.items():
             mine = deliveries.c.alert_id == entry.message.id, deliveries.c.channel == channel
-            done = {"state": "delivered", "finished_at": at, "replica": replica, "token": None}
+            done = {
+                "state": "delivered",
+                "finished_at": at,
+                "replica": entry.replica,
+                "token": None,
+            }
             db.execute(deliveries.update().where(*mine, PENDING).values(done))
     return verdicts
 
@@ -145,7 +149,7 @@ def _silenced(db: sa.Connection, entries: Sequence[Entry], now: float) -> dict[s
     return verdicts
 
 
-def _open_windows(db: sa.Connection, entries: Sequence[Entry], replica: str) -> dict[str, Verdict]:
+def _open_windows(db: sa.Connection, entries: Sequence[Entry]) -> dict[str, Verdict]:
     wanted = [
         {
             "key": entry.raised.key,
@@ -172,7 +176,9 @@ def _open_windows(db: sa.Connection, entries: Sequence[Entry], replica: str) -> 
             previous_id = window.previous_id if opened else None
             ends_at = message.accepted_at + raised.window
             rows.append(
-                alert_row(message, ends_at, previous_id, raised.reason, replica, raised.times - 1)
+                alert_row(
+                    message, ends_at, previous_id, raised.reason, entry.replica, raised.times - 1
+                )
             )
             queued += [delivery_row(message, channel, entry.due_at) for channel in entry.channels]
         else:

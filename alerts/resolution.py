@@ -12,6 +12,7 @@ from alerts import records, stale_claims, text
 from alerts.acceptance import LEDGER_DEADLINE
 from alerts.admission import BATCH
 from alerts.alert import Outcome, key_of, key_range
+from alerts.delivery import spool
 from alerts.delivery.wakeup import Waker
 from alerts.memory import Memory
 from alerts.message import Message
@@ -125,8 +126,6 @@ def _resolve_of(firing: Message, p0_ids: list[str], at: float) -> Message:
 
 def _postponed(runtime: Runtime, keys: Sequence[str], at: float) -> Outcome:
     """Only the ledger knows who got the alert, and whether it is still on its way to them."""
-    from alerts.delivery import spool
-
     try:
         spool.keep_resolve(runtime, keys, at)
     except Unavailable as error:

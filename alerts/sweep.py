@@ -4,9 +4,11 @@ import time
 from collections.abc import Callable
 from functools import partial
 
-from alerts import failures, repeats, stale_claims, watchdog
+from alerts import failures, repeats, resolution, stale_claims, watchdog
+from alerts.acceptance import Acceptance
 from alerts.delivery import spool
 from alerts.delivery.courier import Courier
+from alerts.records import Entry
 from onebeat import hosting, jobs
 from onebeat.presence import Presence
 from onebeat.runtime import Runtime
@@ -24,7 +26,7 @@ class Sweep:
         self._connections_seen = 0
         steps: list[tuple[Callable[[], object], float]] = [(watchdog.watch, 2), (self._prune, 60)]
         if runtime.settings.channels:
-            runtime.part(Presence).announce("sweep")
+            runtime.part(Presence).announce("sweep", address="")
             steps += [
                 (partial(runtime.part(Courier).take_overdue, OVERDUE), 0.25),
                 (self._catch_up, 0.5),
@@ -36,7 +38,11 @@ class Sweep:
         """Bring Redis and the ledger back in step."""
         runtime = self._runtime
         failures.report(runtime)
-        self._drain(partial(spool.replay, runtime))
+        for missed in spool.kept(runtime):  # Each can be replayed twice without harm.
+            if isinstance(missed, Entry):
+                runtime.part(Acceptance).commit([missed], "spool")
+            else:
+                resolution.close(runtime, *missed, late=True)
         if (connections := runtime.redis.connections_made) != self._connections_seen:
             stale_claims.suspect_all(runtime)
             self._connections_seen = connections

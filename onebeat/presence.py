@@ -33,12 +33,12 @@ class Presence:
 
     def __init__(self, runtime: Runtime) -> None:
         self._runtime = runtime
-        self._roles: dict[str, str] = {}
+        self._roles: dict[str, str | None] = {}
         self._subscriptions: dict[str, Redis] = {}
         self._ledger: str | None = None
 
-    def announce(self, role: str, address: str = "") -> None:
-        """Take up `role`. `address` tells others how to reach it."""
+    def announce(self, role: str, address: str | None = None) -> None:
+        """Take up `role`. With an `address`, callers will leave their alerts to it."""
         if role not in self._roles:
             self._roles[role] = address
             self._subscriptions[role] = Redis(self._runtime.settings, "Redis pub/sub")
@@ -61,9 +61,10 @@ class Presence:
             with contextlib.suppress(Unavailable):
                 self._ledger = self._runtime.ledger.identity()
         facts = [self._runtime.replica, role, os.getpid(), self._ledger, redis.sync_clock()]
-        redis.call("SET", redis.key(f"alive:{role}"), self._roles[role], "EX", LAPSE)
         redis.call("HSET", redis.key("processes"), _name(self._runtime, role), json.dumps(facts))
-        self._subscriptions[role].call("SUBSCRIBE", redis.key(f"alive:{role}"))
+        if (address := self._roles[role]) is not None:
+            redis.call("SET", redis.key(f"alive:{role}"), address, "EX", LAPSE)
+            self._subscriptions[role].call("SUBSCRIBE", redis.key(f"alive:{role}"))
 
 
 def processes(runtime: Runtime) -> list[Process]:

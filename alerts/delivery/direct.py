@@ -153,14 +153,16 @@ class Direct:
         asking = [p for p in parcels if p.entry.raised.level != P0 and not p.entry.delivered]
         wanted = [(p.entry.raised.key, p.entry.raised.level, 1) for p in asking]
         try:
-            answers = dict(zip(asking, self._claims.take(wanted, owner, LEASE), strict=True))
+            for parcel, answer in zip(asking, self._claims.take(wanted, owner, LEASE), strict=True):
+                parcel.entry.raised.contested = answer != MINE
+                if answer == MINE:
+                    spool.note_sending(self._runtime, parcel.entry)
+                elif isinstance(answer, str) and not parcel.sending:
+                    parcel.decide(Outcome("duplicate", answer))
+                    self._drop(parcel)
         except Unavailable:
-            return parcels
-        for parcel, holder in answers.items():
-            if isinstance(holder, str) and not parcel.sending:
-                parcel.decide(Outcome("duplicate", holder))
-                self._drop(parcel)
-        return [parcel for parcel in parcels if answers.get(parcel, MINE) == MINE]
+            return [parcel for parcel in parcels if parcel in self._parcels]
+        return [p for p in parcels if p.entry.delivered or not p.entry.raised.contested]
 
     def _report(self, parcel: _Parcel, channel: str, send: Send) -> None:
         self._results.append((parcel, channel, send))

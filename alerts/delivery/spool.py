@@ -1,11 +1,10 @@
-"""What the ledger missed while it was down, kept in Redis in case the caller is gone by then."""
+"""What the ledger is missing while it is down, kept in Redis for whoever reaches it first."""
 
 import json
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import asdict
 from typing import Any
 
-from alerts.acceptance import Acceptance
 from alerts.alert import Alert, Raised
 from alerts.delivery.lanes import LEASE
 from alerts.message import Message
@@ -13,52 +12,45 @@ from alerts.records import Entry
 from onebeat.runtime import Runtime
 from onebeat.severities import LEVELS
 
+Resolve = tuple[list[str], float]
+
+
+def note_sending(runtime: Runtime, entry: Entry) -> None:
+    """Before a send, so that a repeat that finds the ledger back does not go as well."""
+    key = runtime.redis.key(f"sending:{entry.raised.key}")
+    runtime.redis.call("SET", key, json.dumps(_pack(entry)), "EX", int(LEASE))
+
+
+def being_sent(runtime: Runtime, keys: Sequence[str]) -> list[Entry]:
+    notes = runtime.redis.call("MGET", *(runtime.redis.key(f"sending:{key}") for key in keys))
+    return [_unpack(runtime, **json.loads(note)) for note in notes if note]
+
 
 def keep_alert(runtime: Runtime, entry: Entry) -> None:
-    facts = [
-        asdict(entry.message),
-        entry.raised.window,
-        entry.channels,
-        entry.delivered,
-        runtime.replica,
-    ]
-    runtime.redis.call("RPUSH", runtime.redis.key("spool"), json.dumps({"alert": facts}))
+    runtime.redis.call("RPUSH", runtime.redis.key("spool"), json.dumps(_pack(entry)))
 
 
 def keep_resolve(runtime: Runtime, keys: Sequence[str], at: float) -> None:
-    runtime.redis.call("RPUSH", runtime.redis.key("spool"), json.dumps({"resolve": [keys, at]}))
+    runtime.redis.call("RPUSH", runtime.redis.key("spool"), json.dumps([keys, at]))
 
 
-def replay(runtime: Runtime) -> bool:
-    """Write a batch to the ledger, in order. Returns whether there was any.
-
-    Each step can be done twice without harm, so an item is removed only afterwards.
-    """
-    from alerts import resolution
-
+def kept(runtime: Runtime) -> Iterator[Entry | Resolve]:
+    """What was kept, in order. Each is removed only when the next is asked for."""
     key = runtime.redis.key("spool")
-    items = runtime.redis.call("LRANGE", key, 0, 99)
-    for item in items:
-        match json.loads(item):
-            case {"alert": facts}:
-                _record(runtime, *facts)
-            case {"resolve": [keys, at]}:
-                resolution.close(runtime, keys, at, late=True)
+    while item := runtime.redis.call("LINDEX", key, 0):
+        facts = json.loads(item)
+        yield _unpack(runtime, **facts) if isinstance(facts, dict) else (facts[0], facts[1])
         runtime.redis.call("LREM", key, 1, item)
-    return bool(items)
 
 
-def _record(
-    runtime: Runtime,
-    fields: dict[str, Any],
-    window: float,
-    channels: list[str],
-    delivered: dict[str, float],
-    replica: str,
-) -> None:
+def _pack(entry: Entry) -> dict[str, Any]:
+    rest = {name: getattr(entry, name) for name in ("channels", "replica", "delivered")}
+    return {"fields": asdict(entry.message), "window": entry.raised.window, **rest}
+
+
+def _unpack(runtime: Runtime, fields: dict[str, Any], window: float, **rest: Any) -> Entry:
     message = Message(**fields)
     alert = Alert(message.kind, id=message.id)
     raised = Raised(alert, message.key, LEVELS[message.severity], window, reason="ledger_down")
-    # The caller may be sending to the other channels just now.
-    entry = Entry(raised, message, channels, runtime.redis.now() + LEASE, delivered)
-    runtime.part(Acceptance).commit([entry], "spool", replica)
+    # Its caller may be sending it just now.
+    return Entry(raised, message, due_at=runtime.redis.now() + LEASE, **rest)

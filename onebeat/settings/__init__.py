@@ -44,7 +44,14 @@ def _read(file: Path) -> dict[str, Any]:
     except UnicodeDecodeError:
         raise SettingsError(f"{file}: is not UTF-8; save it with that encoding") from None
     except tomllib.TOMLDecodeError as error:
-        raise SettingsError(f"{file}: is not valid TOML: {error}") from None
+        raise SettingsError(f"{file}: is not valid TOML: {error}{_hint(error)}") from None
+
+
+def _hint(error: tomllib.TOMLDecodeError) -> str:
+    bad_value = str(error).startswith(("Invalid value", "Expected newline"))
+    return (
+        '; text needs straight quotes, as in "30m", and true and false are lower case' * bad_value
+    )
 
 
 def load(celery: Mapping[str, Any] | None = None) -> Settings:

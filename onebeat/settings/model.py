@@ -71,6 +71,20 @@ class Settings(Section):
             raise ValueError("may hold only letters, digits, '-', '.' and '_'")
         return namespace
 
+    @field_validator("database_url", "app_database_url")
+    @classmethod
+    def _has_three_slashes(cls, url: str | None) -> str | None:
+        if url and url.startswith("sqlite") and url.partition("://")[2][:1] != "/":
+            raise ValueError("needs three slashes before the file, as in sqlite:///ledger.db")
+        return url
+
+    @field_validator("retention")
+    @classmethod
+    def _is_no_slip(cls, retention: float) -> float:
+        if retention < 3600:
+            raise ValueError('must be an hour or more; a bare number is seconds, so write "30d"')
+        return retention
+
     @model_validator(mode="after")
     def _sentinel_has_a_master(self) -> Self:
         urls = (self.redis_url, self.broker_url or "")

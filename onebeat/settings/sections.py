@@ -80,7 +80,7 @@ def _explain(error: ErrorDetails, model: type[Section], place: str) -> str:
     path = ".".join(str(part) for part in (place, *error["loc"]) if part != "")
     if error["type"] == "extra_forbidden":
         known = list(model.model_fields) if len(error["loc"]) == 1 else []
-        cause = "unknown key" + suggest(str(error["loc"][-1]), known)
+        cause = "unknown key" + (suggest(str(error["loc"][-1]), known) or _misplaced(error))
     elif error["type"] == "missing":
         cause = "is required"
     elif error["type"] in ("model_type", "dict_type"):
@@ -88,3 +88,10 @@ def _explain(error: ErrorDetails, model: type[Section], place: str) -> str:
     else:
         cause = error["msg"].removeprefix("Value error, ").replace("Input should", "should")
     return f"{path}: {cause}" if path else cause
+
+
+def _misplaced(error: ErrorDetails) -> str:
+    from onebeat.settings.model import Settings
+
+    is_top_level = error["loc"][-1] in Settings.model_fields
+    return " here; a top-level key goes above the first [table]" if is_top_level else ""

@@ -204,6 +204,23 @@ def test_what_a_caller_did_without_the_ledger_is_finished_by_the_sweep(
         assert len(channel.alerts()) == 1
 
 
+def test_a_repeat_that_finds_the_ledger_back_yields_to_a_send_in_flight(
+    cut_site, postgres_proxy, receiver, states
+):
+    postgres_proxy.cut()
+    receiver.script(Answer(hang=True))
+    first = cut_site.spawn_python('import alerts, time; alerts.send("a", 1); time.sleep(60)')
+    wait_for(lambda: receiver.requests)
+    first.pause()
+    postgres_proxy.resume()
+    assert alerts.send("a", 1)[:2] == ("duplicate", receiver.requests[0].headers["webhook-id"])
+
+    receiver.release()
+    first.resume()
+    wait_for(lambda: states() == ["delivered"])
+    assert len(receiver.requests) == 1
+
+
 def test_a_delivery_that_the_ledger_missed_is_not_repeated(
     cut_site, postgres_proxy, redis_server, receiver, sql, states
 ):

@@ -19,7 +19,7 @@ RAISE_ON_CUE = """
     print("waiting")
     while not os.path.exists("cue"):
         time.sleep(0.001)
-    print(alerts.send("low_credits", subject=42, title="3 credits left", severity=sys.argv[1]).status)
+    print(alerts.send("low_credits", subject=42, title="3 left", severity=sys.argv[1]).status)
 """
 
 
@@ -62,7 +62,8 @@ def test_dispatch_admits_and_a_redelivered_message_is_not_a_second_alert(site, r
     done = site.python("""
         import json
         from tasks import app
-        task, alert = app.tasks["alerts.dispatch"], {"kind": "down", "subject": "db", "severity": "P0"}
+        task = app.tasks["alerts.dispatch"]
+        alert = {"kind": "down", "subject": "db", "severity": "P0"}
         for _ in range(2):
             result = task.apply_async(kwargs=alert, task_id="one-message")
             print(json.dumps(result.get(30)))

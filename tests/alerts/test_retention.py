@@ -27,9 +27,11 @@ def test_pruning_spares_open_windows_and_undelivered_alerts(any_site, receiver, 
 
 
 def test_a_beat_prunes_by_itself(site, sql, states):
-    site.configure(retention="0.01s")
+    site.configure(retention="1h")
     site.activate()
     alerts.send("old", window=0.01)
     wait_for(lambda: states() == ["delivered"])
+    sql("update onebeat_alerts set accepted_at = accepted_at - 4000, ends_at = ends_at - 4000")
+    sql("update onebeat_deliveries set finished_at = finished_at - 4000")
     site.beat()
     wait_for(lambda: not sql("select 1 from onebeat_alerts where kind = 'old'"))

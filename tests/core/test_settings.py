@@ -63,6 +63,10 @@ def test_the_environment_overrides_and_fills_in(load, monkeypatch, tmp_path):
         (STORES + 'token = "${UNSET}"', "token: the environment variable UNSET is not set"),
         (STORES + "[kinds.a]\nwindow = 'soon'", "kinds.a.window: 'soon' is not a duration"),
         (STORES + "[[routes]]\nchannels = 'opz'", "routes.0.channels: there is no channel named"),
+        (STORES.replace(":///", "://"), "database_url: needs three slashes"),
+        (STORES + "retention = 30", "retention: must be an hour or more"),
+        (STORES + "[kinds.a]\nnamespace = 'x'", "a top-level key goes above the first [table]"),
+        (STORES + "[kinds.a]\nwindow = 30m", "text needs straight quotes"),
         (STORES + "token = hunter2", "is not valid TOML: Invalid value (at line 3"),
     ],
 )
