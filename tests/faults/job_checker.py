@@ -43,7 +43,7 @@ def check_safe(
     job: str, runs: Sequence[Run], period: float, log: FaultLog, start: float, end: float
 ) -> Verdict:
     dues, started = _dues(period, start, end), {run.due for run in runs}
-    crashes = _crashes(runs, dues, log)
+    crashes = _crashes(runs, period, log, start, end)
     allowed = [due for due in dues if _allows(due, due + period, log, crashes)]
     verdict = Verdict(len(dues), len(allowed), len(started.intersection(dues)))
     verdict.missed = [(job, due) for due in allowed if due not in started]
@@ -69,12 +69,14 @@ def _may_repeat(first: Run, later: Run, log: FaultLog) -> bool:
     return log.neither_store_knew(first.began, later.began, *claims)
 
 
-def _crashes(runs: Sequence[Run], dues: Sequence[float], log: FaultLog) -> list[float]:
-    """The kills that struck a run, or a worker that may have just taken one's message."""
+def _crashes(
+    runs: Sequence[Run], period: float, log: FaultLog, start: float, end: float
+) -> list[float]:
+    """The kills that struck a run, or a worker that may have had its message or its claim."""
     crashes = [at for run in runs for at in _killed_at(run, log)]
-    for due, worker in itertools.product(dues, WORKERS):
-        taken = min([run.began for run in runs if run.due == due], default=math.inf)
-        crashes += log.kills(worker, due, min(taken, due + GRACE))
+    for at in (at for worker in WORKERS for at in log.kills(worker, start, end)):
+        if not any(run.due == at - at % period and run.began < at for run in runs):
+            crashes.append(at)
     return crashes
 
 

@@ -121,6 +121,14 @@ def test_a_repeat_sent_in_an_outage_neither_extends_a_window_nor_hides_the_next(
     assert [(a.raised.title, b.raised.title) for a, b in verdict.unexcused] == [("c", "d")]
 
 
+def test_of_repeats_sent_without_either_store_any_may_open_the_window():
+    raises = [A, raised("b", 102), raised("c", 111), raised("d", 113)]
+    copies = [copy(each.title, each.ended) for each in raises]
+    outages = [("redis", "hung", 99, 103), ("redis", "hung", 110.5, 111.5)]
+    assert judge(raises, copies, *outages).unexcused
+    assert not judge(raises, copies, *outages, ("ledger", "hung", 99, 103)).unexcused
+
+
 def run(due, began=None, process="worker-0", since=None, finished=True):
     began = due + 0.1 if began is None else began
     since = due - 10 if since is None else since
@@ -159,7 +167,8 @@ WORKERS_DEAD = [("worker-0", "killed", 105, 119), ("worker-1", "killed", 105, 11
         (WORKERS_DEAD, False),
         ([*WORKERS_DEAD, ("redis", "killed", 112, 116)], True),
         ([("worker-1", "killed", 110.05, 112)], False),
-        ([("worker-1", "killed", 111, 112)], True),
+        ([("worker-1", "killed", 113.5, 115)], True),
+        ([("worker-1", "killed", 109, 112)], True),
         ([("worker-0", "killed", 100.2, 102)], True),
     ],
 )
