@@ -47,6 +47,7 @@ def test_a_webhook_has_the_documented_shape_and_a_valid_signature(receiver):
             "title": "é 🙂",
             "body": "Two apps are published.",
             "labels": {"plan": "pro"},
+            "repeats": 1200,
         },
     }
     assert (request.headers["webhook-id"], request.headers["x-team"]) == ("id-1", "ops")
