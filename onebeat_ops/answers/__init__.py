@@ -9,7 +9,7 @@ from onebeat_ops.answers.backlog import Backlog, Failed, FailedDelivery, backlog
 from onebeat_ops.answers.firing import Firing, firing
 from onebeat_ops.answers.history import Silenced, history, key_of_alert, latest_keys, silenced
 from onebeat_ops.answers.reading import Count, now
-from onebeat_ops.answers.status import Replica, Status, Store, expected_roles, replicas, status
+from onebeat_ops.answers.status import Replica, Status, Store, replicas, status
 from onebeat_ops.answers.timeline import Event, Timeline, timeline
 
 __all__ = [
@@ -28,7 +28,6 @@ __all__ = [
     "Store",
     "Timeline",
     "backlog",
-    "expected_roles",
     "failed",
     "firing",
     "history",

@@ -75,18 +75,13 @@ def status(runtime: Runtime, limit: int = 50) -> Status:
         )
     except Unavailable as error:
         known = replace(known, ledger=Store(False, str(error)))
-    return replace(known, problems=_problems(known, expected_roles(runtime)))
+    return replace(known, problems=_problems(known))
 
 
 def replicas(runtime: Runtime) -> list[Replica]:
     """Raises `Unavailable` if Redis is down."""
     processes = sorted(presence.processes(runtime), key=lambda process: process.replica)
     return [_replica(name, list(own)) for name, own in groupby(processes, lambda p: p.replica)]
-
-
-def expected_roles(runtime: Runtime) -> tuple[str, ...]:
-    """A worker shows signs of life only where it has a channel to deliver to."""
-    return ("worker", "beat") if runtime.settings.channels else ("beat",)
 
 
 def _replica(name: str, processes: Sequence[presence.Process]) -> Replica:
@@ -100,11 +95,11 @@ def _replica(name: str, processes: Sequence[presence.Process]) -> Replica:
     )
 
 
-def _problems(status: Status, expected: Sequence[str]) -> list[str]:
+def _problems(status: Status) -> list[str]:
     found = [store.error for store in (status.redis, status.ledger) if store.error]
     if status.replicas is not None:
         roles = {role for replica in status.replicas for role in replica.alive}
-        found += [f"No {role} is alive" for role in expected if role not in roles]
+        found += [f"No {role} is alive" for role in ("worker", "beat") if role not in roles]
         found += [
             f"{replica.name} uses another ledger"
             for replica in status.replicas

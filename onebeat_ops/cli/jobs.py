@@ -115,7 +115,7 @@ def _one_message() -> Iterator[None]:
 
     try:
         yield
-    except (CheckError, PassFailed) as error:
+    except (CheckError, PassFailed, TimeoutError) as error:
         raise Failure(error) from None
 
 

@@ -6,7 +6,7 @@ import click
 
 from onebeat_ops.cli import options, silence, terminal
 from onebeat_ops.cli.history import delivered
-from onebeat_ops.cli.mistakes import Failure, Mistake
+from onebeat_ops.cli.mistakes import Failure
 from onebeat_ops.cli.options import examples
 from onebeat_ops.cli.terminal import relative, say, table
 
@@ -49,8 +49,6 @@ def health(role: str) -> None:
     from onebeat import presence
     from onebeat.errors import Unavailable
 
-    if role == "worker" and not runtime.settings.channels:
-        raise Mistake("channels: none is set, and only a worker that has one shows signs of life")
     try:
         alive = {(one.replica, one.role) for one in presence.processes(runtime) if one.alive}
     except Unavailable as error:

@@ -91,7 +91,7 @@ def replicas(runtime: Runtime) -> str:
             grave=True,
         )
     roles = {role for replica in alive for role in replica.alive}
-    if missing := [role for role in answers.expected_roles(runtime) if role not in roles]:
+    if missing := [role for role in ("worker", "beat") if role not in roles]:
         commands = " and ".join(f"`celery -A tasks {role}`" for role in missing)
         raise Concern(f"no {' or '.join(missing)} is alive", f"Start {commands}, or `onebeat up`.")
     return "; ".join(f"{replica.name}: {', '.join(replica.alive)}" for replica in alive)
