@@ -49,18 +49,16 @@ class Watchdog:
         self._pinged_at = -math.inf
 
     def look(self) -> None:
-        # Without channels there is nobody to tell, and workers give no sign of life.
-        can_alert = bool(self._runtime.settings.channels)
-        replicas_well = not can_alert or self._watch_replicas()
+        replicas_well = self._watch_replicas()
         try:
-            jobs_well = self._watch_jobs(can_alert)
+            jobs_well = self._watch_jobs()
         except Unavailable:
             self._ledger_since = math.inf
             raise
         if replicas_well and jobs_well and self._stores.redis.up:
             self._ping()
 
-    def _watch_jobs(self, can_alert: bool) -> bool:
+    def _watch_jobs(self) -> bool:
         stores = self._stores
         if time.monotonic() - self._ledger_since > _LEDGER_SETTLES:
             troubles.bury_the_dead(stores)
@@ -73,11 +71,9 @@ class Watchdog:
         found = [
             (t, f) for t, f in found if not (t == rules.FAILED and f.name.startswith("checks."))
         ]
-        if can_alert:
-            alerts = [_job_alert(trouble, facts) for trouble, facts in found]
-            # With no worker every job is overdue, and one alert has said why.
-            explained = JOB_TROUBLES[troubles.OVERDUE][0] if self._seems(NO_WORKER) else None
-            self._settle(firing, alerts, explained)
+        # With no worker every job is overdue, and one alert has said why.
+        explained = JOB_TROUBLES[troubles.OVERDUE][0] if self._seems(NO_WORKER) else None
+        self._settle(firing, [_job_alert(trouble, facts) for trouble, facts in found], explained)
         return not found
 
     def _watch_replicas(self) -> bool:
@@ -129,6 +125,8 @@ class Watchdog:
         self, firing: Sequence[str], alerts: Sequence[Alert], hush: str | None = None
     ) -> None:
         """Raise those of `alerts` that are not firing yet, and resolve all else that is."""
+        if not self._runtime.settings.channels:  # Only the heartbeat can tell anyone.
+            return
         wanted = {key_of(alert.kind, alert.subject): alert for alert in alerts}
         kinds = self._runtime.settings.kinds
         new = [

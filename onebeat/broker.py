@@ -71,7 +71,7 @@ class Publisher:
                 transport_options=config["broker_transport_options"],
             )
         self._options = {
-            **watchful(self._template.transport_options),
+            **watchful(self._template.transport_options or {}),
             **transport_options,
             "socket_timeout": DEADLINE,
             "socket_connect_timeout": DEADLINE,
@@ -118,7 +118,7 @@ class Publisher:
             result = work(producer)
         except Exception:
             with contextlib.suppress(Exception):
-                producer.connection.collect()
+                producer.connection.collect()  # type: ignore[union-attr]
             raise
         self._idle.append(producer)
         return result

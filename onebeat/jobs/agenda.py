@@ -27,8 +27,9 @@ class Slot:
     settled: bool = False
     waiting_since: float | None = None
     """Since when this beat has seen the job neither running nor done."""
-    quiet_until: float = 0
-    """Stands in for Redis's note that the window is freshly queued, while Redis is away."""
+    # These two stand in for Redis's notes on the window, while Redis is away.
+    queued_until: float = 0
+    backing_off_until: float = 0
 
     def settle(self) -> None:
         self.settled, self.waiting_since = True, None
@@ -61,7 +62,7 @@ class Agenda:
             slot = self.slots[i]
             if now >= slot.next_due:
                 slot.due, slot.next_due = window_of(slot.entry.schedule)
-                slot.settled, slot.quiet_until = False, 0
+                slot.settled, slot.queued_until, slot.backing_off_until = False, 0, 0
             if not slot.settled and self._is_wanted(slot, now):
                 slot.waiting_since = slot.waiting_since or now
                 wanted.append(slot)

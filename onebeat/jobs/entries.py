@@ -1,13 +1,16 @@
 """An app's `beat_schedule` as jobs."""
 
+import json
+import pickle
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
-from celery.beat import ScheduleEntry
+from celery.beat import BeatLazyFunc, ScheduleEntry
 from celery.schedules import crontab
+from kombu.utils.json import JSONEncoder
 
 from onebeat.errors import SettingsError
 from onebeat.jobs import rules
@@ -72,6 +75,25 @@ def read(app: Any, given: Mapping[str, Any]) -> dict[str, Entry]:
     return entries
 
 
+def canonical(arguments: object) -> str:
+    """The arguments as text that is the same on every replica, and after a trip through JSON."""
+    return json.dumps(json.loads(json.dumps(arguments, default=_spell)), sort_keys=True)
+
+
+def _spell(value: Any) -> Any:
+    if isinstance(value, BeatLazyFunc):
+        lazy = vars(value)
+        return getattr(lazy["_func"], "__qualname__", ""), lazy["_func_params"]
+    if isinstance(value, set | frozenset):
+        return sorted(map(canonical, value))
+    if hasattr(value, "model_dump"):
+        return value.model_dump(mode="json")
+    try:
+        return JSONEncoder().default(value)
+    except TypeError:  # The app's serializer is pickle.
+        return pickle.dumps(value, protocol=5).hex()
+
+
 def _entry(app: Any, name: str, source: Any) -> Entry:
     schedule = translate(source.schedule)
     task = app.tasks.get(source.task)
@@ -84,7 +106,8 @@ def _entry(app: Any, name: str, source: Any) -> Entry:
                 f"{task.own_schedule.words}"
             )
     else:
-        job, mode = job_name(label or source.task, "" if label else name), rules.PLAIN
+        arguments = "" if label else canonical([source.args, source.kwargs])
+        job, mode = job_name(label or source.task, arguments), rules.PLAIN
         # Only the workers may know that it is a WindowTask, whose claim bears the task's name.
         if task is None and job == source.task:
             job += " (sent)"
@@ -110,7 +133,8 @@ def _catch_up(app: Any, source: Any) -> float | None:
 
 def _label(name: str, task: str) -> str:
     """`add_periodic_task` names an entry after the call, arguments and all, unless given a name."""
-    return "" if f"{task}(" in name else name
+    is_a_call = f"{task}(" in name or (task.startswith("celery.") and "(" in name)  # Or a chain.
+    return "" if is_a_call else name
 
 
 @contextmanager

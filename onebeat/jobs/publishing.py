@@ -3,9 +3,11 @@
 import logging
 import threading
 from collections.abc import Sequence
+from functools import cache, partial
 from typing import Any, NamedTuple
 
 from celery.beat import BeatLazyFunc
+from kombu import Producer
 from kombu.exceptions import KombuError, SerializationError
 
 from onebeat.broker import Publisher
@@ -73,6 +75,8 @@ class _Batch:
 
     def send(self, producer: Any) -> None:
         _prove_alive(producer.channel)
+        # kombu copies a queue for each message, just to find that it has declared it already.
+        producer.maybe_declare = cache(partial(Producer.maybe_declare, producer))
         connection = producer.connection
         broken = (KombuError, *connection.connection_errors, *connection.channel_errors)
         with producer.batch():

@@ -1,7 +1,7 @@
 """Jobs and runs in the ledger. Each function is a batch, inside the caller's transaction."""
 
 from collections.abc import Iterable, Sequence
-from functools import cache
+from functools import partial
 from typing import Any
 
 import sqlalchemy as sa
@@ -9,15 +9,22 @@ import sqlalchemy as sa
 from onebeat.jobs import rules
 from onebeat.jobs.rules import Ask, Facts, Run, Skip
 from onebeat.jobs.tables import jobs, runs
+from onebeat.ledger.prepared import Prepared, among, listed
 from onebeat.ledger.schema import upsert
 
+
+def _replace(table: sa.Table, dialect: str) -> Any:
+    insert = upsert(dialect, table)
+    fields = {c.name: insert.excluded[c.name] for c in table.columns if not c.primary_key}
+    return insert.on_conflict_do_update(index_elements=list(table.primary_key), set_=fields)
+
+
 # In name order, so that two replicas' batches cannot deadlock.
-_LOCK = (
-    sa.select(jobs)
-    .where(jobs.c.name.in_(sa.bindparam("names", expanding=True)))
-    .order_by(jobs.c.name)
-    .with_for_update()
+_LOCK = Prepared(
+    sa.select(jobs).where(among(jobs.c.name, "names")).order_by(jobs.c.name).with_for_update()
 )
+_ADD = Prepared(lambda dialect: upsert(dialect, jobs).on_conflict_do_nothing())
+_SAVE = {table: Prepared(partial(_replace, table)) for table in (jobs, runs)}
 _THE_RUN = [column == sa.bindparam(f"its_{column.name}") for column in runs.primary_key]
 
 
@@ -129,25 +136,16 @@ def _key(job: str, started_at: float, token: str | None) -> dict[str, Any]:
 
 
 def _lock(db: sa.Connection, names: Sequence[str]) -> dict[str, Facts]:
-    return {row[0]: Facts._make(row) for row in db.execute(_LOCK, {"names": names}).all()}
+    return {row[0]: Facts._make(row) for row in _LOCK.rows(db, {"names": listed(names)})}
 
 
 def _lock_or_add(db: sa.Connection, wanted: Sequence[Facts]) -> dict[str, Facts]:
     known = _lock(db, [job.name for job in wanted])
     if new := sorted(job for job in wanted if job.name not in known):
-        add = upsert(db.dialect.name, jobs).on_conflict_do_nothing()
-        db.execute(add, [job._asdict() for job in new])
+        _ADD.run(db, *(job._asdict() for job in new))
         known |= _lock(db, [job.name for job in new])
     return known
 
 
 def _save(db: sa.Connection, table: sa.Table, rows: Iterable[Facts | Run]) -> None:
-    if values := [row._asdict() for row in rows]:
-        db.execute(_replace(db.dialect.name, table), values)
-
-
-@cache
-def _replace(dialect: str, table: sa.Table) -> Any:
-    insert = upsert(dialect, table)
-    fields = {c.name: insert.excluded[c.name] for c in table.columns if not c.primary_key}
-    return insert.on_conflict_do_update(index_elements=list(table.primary_key), set_=fields)
+    _SAVE[table].run(db, *(row._asdict() for row in rows))

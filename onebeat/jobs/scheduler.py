@@ -2,7 +2,6 @@
 
 import logging
 import threading
-from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
 from celery import beat
@@ -21,6 +20,7 @@ log = logging.getLogger("celery.beat")
 
 # Also the most plain tasks that a killed beat can leave in doubt.
 _BATCH = 250
+_LONGEST_PASS = 600.0
 _LAST_RUNS = 5.0
 
 
@@ -30,9 +30,6 @@ class Scheduler(beat.Scheduler):
     def __init__(self, app: Any, *args: Any, **kwargs: Any) -> None:
         runtime.adopt(app)
         self._beat: _Beat | None = None
-        # Beat's signal handler closes the scheduler and exits at once. With each pass on a
-        # thread, closing can wait for it, and a deploy leaves no publish in doubt.
-        self._passes = ThreadPoolExecutor(1, "onebeat-pass", app.set_current)
         # Also when beat builds a lazy one for its banner, so that a mistake is the first word.
         kwargs["lazy"] = False
         super().__init__(app, *args, **kwargs)
@@ -50,10 +47,11 @@ class Scheduler(beat.Scheduler):
     def tick(self, *_: Any, **__: Any) -> float:
         # Not sooner: a handler of beat_init may add entries, and `worker -B` forks.
         self._beat = self._beat or _Beat(self.app, entries.read(self.app, self.schedule))
-        return min(self._passes.submit(self._beat.step).result(), POLL)
+        # Beat's signal handler closes the scheduler and exits at once. With each pass on another
+        # thread, closing can wait for it, and a deploy leaves no publish in doubt.
+        return min(threads.within(_LONGEST_PASS, self._beat.step), POLL)
 
     def close(self) -> None:
-        self._passes.shutdown()
         if self._beat:
             self._beat.close()
 
@@ -70,11 +68,17 @@ class _Beat:
         self._waker = Waker(app, self._stores, self._publisher)
         self._agenda = Agenda(scheduled.values(), self._stores.now())
         self._closed = threading.Event()
+        self._passing = threading.Lock()
         threads.repeat("upkeep", Upkeep(self._stores, self._agenda).step, 1, self._closed)
         current.part(Presence).announce("beat")
 
     def step(self) -> float:
         """Enqueue one batch of what is due. Returns how long there is until the next."""
+        self._app.set_current()
+        with self._passing:
+            return POLL if self._closed.is_set() else self._enqueue()
+
+    def _enqueue(self) -> float:
         now = self._stores.now()
         try:
             slots = self._agenda.take(now, _BATCH)
@@ -89,5 +93,6 @@ class _Beat:
     def close(self) -> None:
         if not self._closed.is_set():
             self._closed.set()
-            self._waker.close(_LAST_RUNS)
-            self._publisher.close()
+            with self._passing:
+                self._waker.close(_LAST_RUNS)
+                self._publisher.close()

@@ -1,16 +1,13 @@
 """The Celery task that runs once a window."""
 
 import inspect
-import json
 import time
 from collections.abc import Mapping, Sequence
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
 from celery import Task
-from celery.beat import BeatLazyFunc
 from celery.exceptions import Ignore
-from kombu.utils import json as wire
 
 from onebeat import durations, runtime
 from onebeat.errors import SettingsError
@@ -60,10 +57,10 @@ class WindowTask(_Task):
             cls.__header__ = staticmethod(  # type: ignore[attr-defined]
                 lambda *args, **kwargs: check(*args, **_for_function(app.tasks[cls.name], kwargs))
             )
-        runtime.adopt(app)
         keep_reconnecting(app)
 
     def __call__(self, *args: Any, **kwargs: Any) -> dict[str, Any]:
+        runtime.adopt(self.app)
         force = kwargs.get("force", False)
         if not isinstance(force, bool):
             raise TypeError("force must be true or false")
@@ -77,10 +74,11 @@ class WindowTask(_Task):
                 _wait_if_early(schedule)
 
         returned: list[Any] = []
+        call = super().__call__
 
         def work() -> dict[str, Any]:
             try:
-                returned.append(Task.__call__(self, *args, **_for_function(self, kwargs)))
+                returned.append(call(*args, **_for_function(self, kwargs)))
             except Ignore as ignore:  # How a task says that it has ended with no result.
                 returned.append(ignore)
             return {}
@@ -112,7 +110,7 @@ class WindowTask(_Task):
             for name, value in self.signature_of_run.bind(*args, **without_force).arguments.items()
             if name != "force" and value != parameters[name].default
         }
-        return job_name(self.name, _canonical(given) if given else "")
+        return job_name(self.name, entries.canonical(given) if given else "")
 
     @cached_property
     def signature_of_run(self) -> inspect.Signature:
@@ -151,21 +149,6 @@ def _for_function(task: WindowTask, kwargs: dict[str, Any]) -> dict[str, Any]:
     if "force" in task.signature_of_run.parameters:
         return kwargs
     return {key: value for key, value in kwargs.items() if key != "force"}
-
-
-def _canonical(arguments: dict[str, Any]) -> str:
-    """The arguments as they would be after a journey through the broker."""
-
-    def spell(value: Any) -> Any:
-        if isinstance(value, BeatLazyFunc):
-            return "lazy"
-        if isinstance(value, set | frozenset):
-            return sorted(map(repr, value))
-        if hasattr(value, "model_dump"):
-            return value.model_dump(mode="json")
-        return wire.JSONEncoder().default(value)
-
-    return json.dumps(json.loads(json.dumps(arguments, default=spell)), sort_keys=True)
 
 
 def _wait_if_early(schedule: Schedule) -> None:

@@ -31,15 +31,15 @@ class Waker:
         try:
             slots = self._unattended(slots, now, token)
         except Unavailable:
-            slots = [s for s in slots if s.entry.mode == rules.SAFE and now >= s.quiet_until]
+            slots = [slot for slot in slots if self._goes_without_redis(slot, now)]
         if not slots:
             return
         fates = publishing.publish(self._app, self._publisher, [(s.entry, s.due) for s in slots])
         queued = []
         for slot, fate in zip(slots, fates, strict=True):
             if fate.outcome in (rules.SENT, rules.FAILED):
-                slot.quiet_until = now + slot.patience(now)
-                queued.append(Hold(slot.entry.job, slot.due, "queued", slot.quiet_until))
+                slot.queued_until = now + slot.patience(now)
+                queued.append(Hold(slot.entry.job, slot.due, "queued", slot.queued_until))
             elif slot.entry.mode == rules.SAFE:
                 self._run_here(slot)
         with suppress(Unavailable):
@@ -64,6 +64,11 @@ class Waker:
         answers = self._stores.wakes.take(wanted, token, _PUBLISH_LEASE) if free else []
         return [slot for slot, answer in zip(free, answers, strict=True) if answer == MINE]
 
+    def _goes_without_redis(self, slot: Slot, now: float) -> bool:
+        # A broker that has died may have taken the message with it.
+        queued = now < slot.queued_until and self._publisher.up
+        return slot.entry.mode == rules.SAFE and not queued and now >= slot.backing_off_until
+
     def _run_here(self, slot: Slot) -> None:
         """No worker can be reached, so the job runs in beat."""
         clock = time.monotonic()
@@ -86,6 +91,6 @@ class Waker:
         if slot.due != due:
             return
         if not isinstance(result, dict):
-            slot.quiet_until = now + slot.patience(now)
+            slot.backing_off_until = now + slot.patience(now)
         elif result["outcome"] == "ran" or result["reason"] == rules.DONE:
             slot.settle()

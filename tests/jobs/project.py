@@ -14,6 +14,9 @@ from celery import Celery
 from celery.schedules import crontab, solar
 import onebeat
 
+true_time = time.time
+time.time = lambda: true_time() + float(os.environ.get("CLOCK_AHEAD", 0))
+
 app = Celery("shop", broker={broker!r})
 app.conf.beat_scheduler = "onebeat:Scheduler"
 
@@ -23,7 +26,7 @@ def note(event, **more):
         more |= dict(start=window.start.timestamp(), end=window.end.timestamp())
     except RuntimeError:
         pass
-    line = dict(event=event, at=time.time(), pid=os.getpid(), **more)
+    line = dict(event=event, at=true_time(), pid=os.getpid(), **more)
     with open("notes.jsonl", "a") as notes:
         notes.write(json.dumps(line) + "\\n")
 """

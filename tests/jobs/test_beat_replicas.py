@@ -4,6 +4,7 @@ import time
 
 from tests.jobs.project import assert_tiled, runs, statuses
 from tests.rig import RedisServer, holds_for, wait_for
+from tests.topologies.rabbitmq import rabbitmq
 
 THREE_KINDS = """
     PERIOD = float(os.environ.get("PERIOD", 1))
@@ -46,6 +47,37 @@ SLOW = """
     every = float(os.environ.get("PERIOD", 3650 * 86400))
     app.conf.beat_schedule = {"safe": {"task": "tasks.safe", "schedule": every}}
 """
+
+
+def test_replicas_whose_clocks_differ_run_each_window_once_and_none_early(project, site):
+    shop = project(THREE_KINDS)
+    site.activate()
+    fast = {"CLOCK_AHEAD": "5"}
+    site.worker(env=fast, wait=False), site.beat(env=fast, wait=False), site.replicas(1)
+    for event in ("safe", "meter"):
+        notes = shop.wait_for(event, 4)
+        assert_tiled(notes)
+        assert all(note["at"] >= note["end"] for note in notes)
+    received = len(shop.wait_for("plain", 4))
+    sent = [run.window for run in runs("plain")]
+    assert received <= len(sent) == len(set(sent))
+
+
+def test_a_beat_that_is_told_to_stop_finishes_its_publish(project, site, redis_server):
+    shop = project(
+        """
+        from celery.beat import BeatLazyFunc
+
+        slow = BeatLazyFunc(lambda: note("publishing") or time.sleep(1))
+        app.conf.beat_schedule = {"bill": {"task": "elsewhere", "schedule": 2, "args": [slow]}}
+        """
+    )
+    site.activate()
+    beat = site.beat()
+    shop.wait_for("publishing")
+    beat.stop()
+    assert {run.outcome for run in runs()} == {"sent"}
+    assert redis_server.client.llen("celery") == len(runs())
 
 
 def test_a_rolling_deploy_with_a_new_schedule_misses_no_window_and_repeats_none(project, site):
@@ -142,12 +174,20 @@ def test_a_backlog_of_messages_is_one_run(project, site, redis_server):
 
 
 def test_a_window_task_runs_once_under_two_stock_beats(project, site):
-    shop = project(THREE_KINDS)
+    with_arguments = """
+    @app.task(base=onebeat.WindowTask, safe_to_repeat=True)
+    def sync(account):
+        note(account), time.sleep(0.03)
+
+    app.add_periodic_task(1, sync.s("first")), app.add_periodic_task(1, sync.s(account="second"))
+    """
+    shop = project(THREE_KINDS + with_arguments)
     site.worker()
     for name in "ab":
         site.beat("-S", "celery.beat:PersistentScheduler", "-s", name)
     shop.wait_for("plain", 10)
-    assert_tiled(shop.wait_for("meter", 3))
+    for event in ("meter", "first", "second"):
+        assert_tiled(shop.wait_for(event, 3))
 
 
 def test_a_hung_run_is_ended_at_its_time_limit_and_retaken(project, site):
@@ -172,6 +212,19 @@ def test_a_worker_outlasts_an_outage_of_any_length(project, site, tmp_path):
         holds_for(lambda: worker.alive, 6, "the worker")
         broker.start()
         shop.wait_for("plain", after=time.time())
+
+
+def test_on_rabbitmq_a_dead_broker_leaves_no_plain_task_in_doubt(project, site, tmp_path):
+    (tmp_path / "rabbitmq").mkdir()
+    with rabbitmq(tmp_path / "rabbitmq") as broker:
+        shop = project(THREE_KINDS.replace('"PERIOD", 1', '"PERIOD", 2'), broker.url)
+        site.activate()
+        _, beat = site.worker(), site.beat()
+        shop.wait_for("plain", after=time.time())
+        wait_for(lambda: runs("plain")[-1].outcome == "sent")
+        broker.kill()
+        assert shop.wait_for("safe", 2, after=time.time())[-1]["pid"] == beat.pid
+        assert {run.outcome for run in runs("plain")} <= {"sent", "running"}
 
 
 def test_a_django_project_needs_no_settings_file_and_may_embed_beat(project, site, redis_server):

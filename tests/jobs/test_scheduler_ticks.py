@@ -180,6 +180,21 @@ def test_a_refused_publish_gives_the_window_back(shop, clock, tmp_path):
     assert [run.outcome for run in runs()] == ["sent", "sent"]
 
 
+def test_a_safe_job_runs_in_beat_when_the_broker_dies_with_its_message(shop, clock):
+    shop.window_task(idle)
+    shop.add("idle", HOUR, task="idle")
+    shop.start(), shop.start()
+    assert len(shop.messages()) == 1
+    shop.broker.kill()
+
+    def ran_while_the_message_is_fresh():
+        clock.set(62)
+        shop.tick()
+        return [run.outcome for run in runs()] == ["ran"]
+
+    wait_for(ran_while_the_message_is_fresh)
+
+
 def test_a_publish_in_doubt_is_recorded_and_not_repeated(shop, clock, monkeypatch):
     flush = PublishBatch.flush
 
@@ -243,6 +258,17 @@ def test_arguments_reach_neither_ledger_nor_redis_keys_nor_log(shop, clock, capl
     assert runs()[-1].error == "ValueError: *** was rejected"
     assert "Sending due task" in caplog.text
     assert SECRET not in f"{runs()} {statuses()} {caplog.text} {shop.broker.client.keys()}"
+
+
+def test_an_unnamed_entry_is_the_same_job_on_every_replica(shop, clock):
+    bill = shop.app.tasks["bill"]
+    kept = [BeatLazyFunc(abs, -1), BeatLazyFunc(abs, -1)]  # Celery's name holds their addresses.
+    for lazy in kept:
+        shop.entries.clear()
+        shop.app.add_periodic_task(HOUR, bill.s(lazy))
+        shop.start()
+    clock.set(HOUR)
+    assert len(shop.messages()) == 1
 
 
 class Custom(schedule):
