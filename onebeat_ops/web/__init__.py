@@ -4,7 +4,7 @@ from importlib.util import find_spec
 
 import click
 
-_EXTRA = ("flask", "prometheus_client", "waitress")
+MODULES = ("flask", "prometheus_client", "waitress")
 
 
 @click.command()
@@ -24,7 +24,7 @@ def serve(host: str, port: int) -> None:
     from onebeat.errors import SettingsError, exit_on_mistake
 
     with exit_on_mistake():
-        if not all(map(find_spec, _EXTRA)):
+        if not all(map(find_spec, MODULES)):
             raise SettingsError('`onebeat serve` needs an extra; run: pip install "onebeat[serve]"')
         from onebeat_ops.web import server
 

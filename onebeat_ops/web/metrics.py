@@ -1,7 +1,7 @@
 """/metrics. Every figure is read from the stores, so each replica gives the same answer."""
 
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import flask
 from prometheus_client import generate_latest
@@ -15,6 +15,7 @@ from onebeat_ops import answers
 from onebeat_ops.answers import Status
 
 MOST_JOBS = 1000
+MOST_WAITING = 1_000_000
 _ROLES = ("worker", "beat")
 
 routes = flask.Blueprint("metrics", __name__)
@@ -26,6 +27,7 @@ def metrics() -> flask.Response:
     status, jobs = answers.status(current, limit=1), []
     if status.ledger.up:
         jobs = current.ledger.read(lambda db: report.jobs(db, status.at, MOST_JOBS))
+        status = replace(status, backlog=answers.backlog(current, most=MOST_WAITING))
     text = generate_latest(_Figures(status, jobs))
     return flask.Response(text, content_type="text/plain; version=0.0.4; charset=utf-8")
 

@@ -1,6 +1,7 @@
 """Alertmanager's API, as a service in another language would use it."""
 
 import time
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 from hypothesis import given
@@ -59,6 +60,15 @@ def test_a_repeated_resolve_does_not_end_a_newer_firing(any_site, receiver, seve
     assert len(firing(server)) == 1
     receiver.wait_for_alerts(2)
     assert [r.json["type"] for r in receiver.accepted] == ["alert.firing", RESOLVED, "alert.firing"]
+
+
+def test_a_p0_event_that_reaches_two_replicas_at_once_is_accepted_once(any_site):
+    servers = [server.wait() for server in [Server(any_site, wait=False) for _ in range(2)]]
+    with ThreadPoolExecutor(2) as pool:
+        for number in range(20):
+            event = posted("Fire", time.time(), severity="P0", floor=str(number))
+            replies = pool.map(Server.post, servers, [event, event])
+            assert sorted(list(reply.json()) for reply in replies) == [["accepted"], ["duplicate"]]
 
 
 def test_a_keys_order_within_one_request_is_kept(server, receiver):

@@ -64,7 +64,7 @@ def _shown(one: _Listed) -> dict[str, Any]:
     message = one.message
     own = {"severity": message.severity, "subject": message.subject}
     # A posted alert is shown with the labels that it came with, so that they can resolve it.
-    labels = labels_of(message.subject) or own | dict(message.labels)
+    labels = (labels_of(message.subject) or own) | dict(message.labels)
     annotations = {"summary": message.title, "description": message.body}
     return {
         "fingerprint": hashlib.sha256(message.key.encode()).hexdigest()[:16],

@@ -14,7 +14,7 @@ from alerts.silences import Matcher
 
 _QUOTED = r'"(?:[^"\\]|\\.)*"'
 _PLAIN = r'[^\s,="\\]+'
-_LABEL = re.compile(rf"({_QUOTED}|{_PLAIN})=({_QUOTED}|{_PLAIN})(?:,|$)")
+_LABEL = re.compile(rf"(?<![^,])({_QUOTED}|{_PLAIN})=({_QUOTED}|{_PLAIN})(?:,|$)")
 _FILTER = re.compile(r"([^\s=!]+)\s*(=~|!~|!=|=)\s*(.*)", re.DOTALL)
 _is_plain = re.compile(_PLAIN).fullmatch
 
