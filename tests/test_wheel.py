@@ -78,7 +78,8 @@ def test_it_runs_from_a_git_url_with_every_extra(source, site, receiver):
     git = ["git", "-C", source, "-c", "user.name=test", "-c", "user.email=test@example.com"]
     for step in (["init"], ["add", "."], ["commit", "--no-gpg-sign", "-m", "Add the source"]):
         site.run(*git, *step)
-    programs = install(site, f"onebeat[all] @ git+{source.as_uri()}")
+    # The pip that comes with Python 3.11 refuses a URL with no host.
+    programs = install(site, f"onebeat[all] @ git+file://localhost{source}")
     shutil.rmtree(source)
     demo = site.run(programs / "onebeat", "up", "--demo", "--for", "1s", timeout=240)
     assert demo.stdout.count("http://127.0.0.1:") == 2

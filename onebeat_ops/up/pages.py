@@ -7,6 +7,7 @@ from importlib.util import find_spec
 from pathlib import Path
 
 from onebeat.settings import Settings
+from onebeat_ops import web
 from onebeat_ops.servers import HOST, free_port
 from onebeat_ops.up.defaults import remembered
 
@@ -42,7 +43,7 @@ def pages(folder: Path, settings: Settings) -> list[Page]:
         Page(
             title="Status page",
             extra="serve",
-            modules=("flask", "prometheus_client", "waitress"),
+            modules=web.MODULES,
             arguments=["serve", "--port", str(page_port)],
             env={} if settings.token else {"ONEBEAT_TOKEN": password},
             port=page_port,
