@@ -14,6 +14,8 @@ REDIS_OUT, BOTH_STORES, CRASH = "Redis out", "Redis lost with the ledger out", "
 
 # Redis keeps time in whole milliseconds, and a caller reads its clock a round trip late.
 _CLOCK_ERROR = 0.05
+# A caller that is told of a failure has lost nothing, so this is no test of speed.
+_RECONNECTING = 2.5
 
 
 class Delivery(NamedTuple):
@@ -77,7 +79,7 @@ def check(raises: Sequence[Raise], copies: Iterable[Copy], log: FaultLog, window
 
     for raised in raises:
         if raised.status == "failed":
-            if not log.ledger_out(raised.began, raised.ended):
+            if not log.ledger_out(raised.began - _RECONNECTING, raised.ended):
                 verdict.refused.append(raised)
         elif raised.status != "unknown" and not any(
             _covers(delivery, raised, window) for delivery in by_subject[raised.subject]

@@ -65,6 +65,9 @@ class FaultLog:
     def ledger_out(self, start: float, end: float) -> bool:
         return bool(self._on("ledger", start, end))
 
+    def ledger_back(self, at: float) -> float:
+        return max([at, *(fault.ended for fault in self._on("ledger", at, at))])
+
     def kills(self, process: str, start: float, end: float) -> list[float]:
         return [f.began for f in self.faults if f.target == process and start <= f.began <= end]
 

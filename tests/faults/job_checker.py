@@ -59,7 +59,9 @@ def _dues(period: float, start: float, end: float) -> list[float]:
 
 
 def _killed_at(run: Run, log: FaultLog) -> list[float]:
-    return log.kills(run.process, run.began, run.ended + GRACE if run.ended else math.inf)[:1]
+    """A run lasts until its process has had a ledger in which to record the end."""
+    end = log.ledger_back(run.ended) + GRACE if run.ended else math.inf
+    return log.kills(run.process, run.began, end)[:1]
 
 
 def _may_repeat(first: Run, later: Run, log: FaultLog) -> bool:

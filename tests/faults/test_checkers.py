@@ -48,7 +48,7 @@ def test_no_fault_excuses_a_loss(raises, copies, broken):
 
 def test_an_alert_may_fail_only_while_the_ledger_is_out():
     failed = [raised("a", 100, "failed")]
-    assert judge(failed, [], ("ledger", "hung", 90, 99), ("redis", "hung", 99, 101)).refused
+    assert judge(failed, [], ("ledger", "hung", 90, 96), ("redis", "hung", 99, 101)).refused
     assert not judge(failed, [], ("ledger", "hung", 99, 101)).violations
 
 
@@ -184,6 +184,8 @@ def test_what_excuses_a_safe_job_missing_a_window(faults, missed):
         ([("worker-1", "killed", 100.2, 102)], True),
         ([("worker-0", "killed", 102, 103)], True),
         ([("worker-0", "killed", 100.2, 102)], False),
+        ([("worker-0", "killed", 102, 103), ("ledger", "hung", 100.2, 103)], False),
+        ([("worker-0", "killed", 104, 105), ("ledger", "hung", 100.2, 103)], True),
         ([("redis", "hung", 104, 106)], False),
         ([("redis", "wiped", 102, 102), ("ledger", "hung", 104, 106)], False),
     ],
