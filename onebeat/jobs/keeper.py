@@ -7,13 +7,13 @@ import time
 from collections.abc import Callable
 from typing import TypeVar
 
-from onebeat import durations, threads
+from onebeat import durations
 from onebeat.jobs.rules import RENEWAL
 
 T = TypeVar("T")
 
 # A prefork pool kills the process at the same limit, and the outcome must be recorded first.
-_HEAD_START = 0.25
+_HEAD_START = 0.5
 
 
 class Overrun(BaseException):
@@ -29,12 +29,15 @@ class Keeper:
         self._runner = ctypes.c_ulong(threading.get_ident())
         self._lock = threading.Lock()
         self._ended = threading.Event()
+        # From now, as the pool counts it, and not from when the window has been claimed.
+        self._deadline = time.monotonic() + max(self._limit - _HEAD_START, self._limit * 0.75)
 
     def keep(self, work: Callable[[], T]) -> T:
         """What `work` returns. Raises TimeoutError if it had to be interrupted."""
-        thread = threads.spawn("keeper", self._watch)
+        thread = threading.Thread(target=self._watch, name="onebeat-keeper", daemon=True)
         try:
             try:
+                thread.start()
                 return work()
             finally:
                 with self._lock:
@@ -48,8 +51,7 @@ class Keeper:
             thread.join()
 
     def _watch(self) -> None:
-        deadline = time.monotonic() + max(self._limit - _HEAD_START, self._limit * 0.9)
-        while (left := deadline - time.monotonic()) > 0:
+        while (left := self._deadline - time.monotonic()) > 0:
             if self._ended.wait(min(RENEWAL, left)):
                 return
             if left > RENEWAL:

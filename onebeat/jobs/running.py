@@ -44,6 +44,7 @@ def run_window(
 class _Attempt:
     def __init__(self, job: Job, woken_for: float | None) -> None:
         self._job = job
+        self._keeper = Keeper(job.time_limit, self._renew, self._time_out)
         self._stores = stores = runtime.current().part(Stores)
         self._from_beat = woken_for is not None
         self._claimed = False
@@ -90,12 +91,11 @@ class _Attempt:
         return None
 
     def work(self) -> dict[str, Any]:
-        keeper = Keeper(self._job.time_limit, self._renew, self._time_out)
         previous = running_window.set(Window(_moment(self.run.start), _moment(self.run.due)))
         try:
-            figures = keeper.keep(self._job.work)
+            figures = self._keeper.keep(self._job.work)
         except BaseException as error:
-            if keeper.overran:
+            if self._keeper.overran:
                 self._stores.release([self.run.job], self.run.token)
             else:
                 outcome = rules.FAILED if isinstance(error, Exception) else rules.CRASHED

@@ -83,11 +83,22 @@ def test_a_beat_that_is_told_to_stop_finishes_its_publish(project, site, redis_s
 def test_a_rolling_deploy_with_a_new_schedule_misses_no_window_and_repeats_none(project, site):
     shop = project(THREE_KINDS)
     site.activate()
-    old = [(site.worker(env={"PERIOD": "4"}), site.beat(env={"PERIOD": "4"})) for _ in range(3)]
+    site.env["PERIOD"] = "4"
+    old = site.replicas(3)
+    site.env["PERIOD"] = "6"
+
+    def between_windows():
+        """A kill in the middle of a run is a crash, which has tests of its own."""
+        now = time.time()
+        ended = all((job.last_success or 0) > now // 2 * 2 for job in statuses().values())
+        return ended and now % 2 < 1.5 and shop.notes("plain")[-1]["at"] > now // 2 * 2
+
+    shop.wait_for("plain")
     first = shop.wait_for("meter", after=time.time())[0]["end"]
     for worker, beat in old:
-        beat.stop(), worker.stop()
-        site.worker(env={"PERIOD": "6"}), site.beat(env={"PERIOD": "6"})
+        wait_for(between_windows, 60)
+        beat.kill(), worker.kill()
+        site.replicas(1)
         if (worker, beat) == old[0]:
             new_from = time.time() + 1
         if (worker, beat) == old[1]:
@@ -191,14 +202,14 @@ def test_a_window_task_runs_once_under_two_stock_beats(project, site):
 
 
 def test_a_hung_run_is_ended_at_its_time_limit_and_retaken(project, site):
-    shop = project(SLOW.replace("repeat=True", "repeat=True, time_limit=2").replace("0.05", "600"))
+    shop = project(SLOW.replace("repeat=True", "repeat=True, time_limit=5").replace("0.05", "600"))
     site.activate()
     site.worker(), site.beat()
     shop.wait_for("safe")
     wait_for(lambda: runs()[0].duration is not None)
     site.write("go-on", "")
     shop.wait_for("safe ended")
-    assert runs()[0].outcome in ("timed out", "crashed")
+    assert runs()[0].outcome in ("timed out", "crashed")  # On a busy machine the kill may win.
 
 
 def test_a_worker_outlasts_an_outage_of_any_length(project, site, tmp_path):

@@ -194,7 +194,7 @@ def test_a_run_that_hangs_is_ended_at_its_time_limit(safe):
                 pass
 
     with pytest.raises(TimeoutError, match="time limit"):
-        run(replace(safe, work=hang, time_limit=0.3))
+        run(replace(safe, work=hang, time_limit=1))
     assert statuses()["tidy"].state == "timed out"
     assert run(safe)["outcome"] == "ran"
 

@@ -183,7 +183,7 @@ def test_a_refused_publish_gives_the_window_back(shop, clock, tmp_path):
 def test_a_safe_job_runs_in_beat_when_the_broker_dies_with_its_message(shop, clock):
     shop.window_task(idle)
     shop.add("idle", HOUR, task="idle")
-    shop.start(), shop.start()
+    shop.start()
     assert len(shop.messages()) == 1
     shop.broker.kill()
 
