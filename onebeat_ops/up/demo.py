@@ -33,6 +33,7 @@ def run_demo(replicas: int, seconds: float | None) -> None:
         for name in [name for name in os.environ if name.startswith("ONEBEAT_")]:
             del os.environ[name]
         os.environ["ONEBEAT_CONFIG"] = str(sample.settings)
+        os.environ["no_proxy"] = "*"  # A proxy cannot reach the provider on loopback.
         demo = Demo(sample)
         with demo.stack:
             demo.stack.start(replicas, seconds)

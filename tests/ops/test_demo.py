@@ -10,6 +10,7 @@ from tests.rig import still_running, wait_for
 
 def test_the_demo_tells_the_story_and_ctrl_c_leaves_nothing(site, redis_server, receiver):
     theirs = {f"ONEBEAT_{key.upper()}": value for key, value in site.settings.items()}
+    theirs |= {"http_proxy": receiver.url, "no_proxy": ""}
     demo = site.spawn("onebeat", "up", "--demo", env=theirs)
     wait_for(lambda: "That is the story" in demo.output() or not demo.alive, 240, "the story")
     story = demo.output()
