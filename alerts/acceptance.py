@@ -6,6 +6,7 @@ from collections.abc import Sequence
 import sqlalchemy as sa
 
 from alerts import records, routes, text
+from alerts.admission import LEDGER_DEADLINE
 from alerts.alert import P0, Outcome, Raised
 from alerts.delivery import spool
 from alerts.delivery.wakeup import Waker
@@ -14,8 +15,6 @@ from alerts.records import Entry, Verdict
 from onebeat.claims import Claims, Hold
 from onebeat.errors import Unavailable
 from onebeat.runtime import Runtime
-
-LEDGER_DEADLINE = 1.5
 
 
 class Acceptance:

@@ -4,6 +4,7 @@ import contextlib
 import itertools
 import os
 import threading
+import time
 from collections.abc import Callable, Iterable, Sequence
 from typing import TYPE_CHECKING, Any
 
@@ -19,6 +20,8 @@ if TYPE_CHECKING:
     from alerts.acceptance import Acceptance
 
 BATCH = 500
+LEDGER_DEADLINE = 1.5
+_PATIENCE = LEDGER_DEADLINE + 0.1
 _LEASE = 5.0
 
 
@@ -71,11 +74,23 @@ class Admission:
 
     def decide(self, batch: Sequence[Raised], standing: bool = False) -> list[Outcome]:
         """The outcomes of alerts whose keys all differ."""
-        owner = next(self._owners)
-        outcomes = self._ask_redis(batch, owner, standing)
-        if len(outcomes) < len(batch):
-            passed = [raised for raised in batch if raised.key not in outcomes]
-            outcomes |= self._acceptance().accept(passed, owner)
+        owner, waiting = next(self._owners), batch
+        outcomes: dict[str, Outcome] = {}
+        patient_until, pause = time.monotonic() + _PATIENCE, 0.001
+        while True:
+            outcomes |= self._ask_redis(waiting, owner, standing)
+            if len(outcomes) == len(batch):
+                break
+            # Another's lease proves nothing, but its holder is about to settle the key, through
+            # the ledger or around it. Only if it has not done so in time does the ledger decide.
+            patient = time.monotonic() < patient_until and self._runtime.ledger.up
+            rest = [raised for raised in waiting if raised.key not in outcomes]
+            waiting = [raised for raised in rest if raised.contested and patient]
+            if passed := [raised for raised in rest if not (raised.contested and patient)]:
+                outcomes |= self._acceptance().accept(passed, owner)
+            if not waiting:
+                break
+            time.sleep(pause := min(pause * 2, 0.05))
         return [outcomes[raised.key] for raised in batch]
 
     def _ask_redis(self, batch: Sequence[Raised], owner: str, standing: bool) -> dict[str, Outcome]:
@@ -92,7 +107,7 @@ class Admission:
         except Unavailable:
             now = self._runtime.redis.now()
             for raised in asking:
-                raised.reason = "redis_down"
+                raised.reason, raised.contested = "redis_down", False
                 raised.forced = not (standing or self._memory.holder(raised, now))
             return {}
         duplicates = {}

@@ -51,11 +51,11 @@ def install(app: "Celery[Any]") -> None:
 
     queue = wakeup.queue(runtime.current().settings)
     options: dict[str, Any] = {"acks_late": True, "reject_on_worker_lost": True, "shared": False}
-    app.task(name="alerts.dispatch", bind=True, queue=queue, **options)(dispatch)
+    app.task(name="alerts.dispatch", bind=True, queue=queue, **options)(dispatch)  # type: ignore[no-untyped-call]
 
     def prepare_worker(instance: Any, **_: Any) -> None:
         if instance.app is app:
-            app.amqp.queues.select_add(queue)  # type: ignore[no-untyped-call]
+            app.amqp.queues.select_add(queue)
 
     def announce_worker(sender: Any, **_: Any) -> None:
         if sender.app is app:

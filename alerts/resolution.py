@@ -9,8 +9,7 @@ from dataclasses import replace
 import sqlalchemy as sa
 
 from alerts import records, stale_claims, text
-from alerts.acceptance import LEDGER_DEADLINE
-from alerts.admission import BATCH
+from alerts.admission import BATCH, LEDGER_DEADLINE
 from alerts.alert import Outcome, key_of, key_range
 from alerts.delivery import spool
 from alerts.delivery.wakeup import Waker

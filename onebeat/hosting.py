@@ -1,5 +1,6 @@
 """Makes a Celery app host Onebeat's tasks, jobs and sweep."""
 
+import contextlib
 import logging
 from importlib.metadata import entry_points
 from types import ModuleType
@@ -46,28 +47,26 @@ def install(app: "Celery[Any]") -> None:
         except SettingsError as error:  # A web process need not have the jobs' secrets.
             log.info("Onebeat's jobs are not registered: %s", error)
 
-    def start(sender: Any, **_: Any) -> None:
+    def check_settings(sender: Any, **_: Any) -> None:
         if sender.app is app:
             with exit_on_mistake():
-                _prepare()
+                current = runtime.current()
+                jobs(current.settings)
+                _stores = current.redis, current.ledger  # Each checks its URL as it is made.
+
+    def migrate(sender: Any, **_: Any) -> None:
+        """Before the pool forks. A beat does not wait for this: its threads' first use migrates."""
+        if sender.app is app:
+            with contextlib.suppress(Unavailable):
+                runtime.current().ledger.migrate()
 
     runtime.adopt(app)
-    if app.finalized:
+    if app.finalized:  # type: ignore[attr-defined]
         add_tasks()
     else:
         app.on_after_finalize.connect(add_tasks, weak=False)
-    signals.worker_init.connect(start, weak=False)
-    signals.beat_init.connect(start, weak=False)
+    signals.beat_init.connect(check_settings, weak=False)
+    signals.worker_init.connect(check_settings, weak=False)
+    signals.worker_init.connect(migrate, weak=False)
     # A pool's child leaves through os._exit, which runs no exit handler.
     signals.worker_process_shutdown.connect(lambda **_: runtime.reset(), weak=False)
-
-
-def _prepare() -> None:
-    """Refuse bad settings and migrate. A store that is down does not stop the start."""
-    current = runtime.current()
-    jobs(current.settings)
-    _ = current.redis
-    try:
-        current.ledger.migrate()
-    except Unavailable:
-        log.warning("Starting without the ledger; it will be used as soon as it answers")

@@ -57,14 +57,13 @@ class Presence:
 
     def _renew(self, role: str) -> None:
         redis = self._runtime.redis
-        if self._ledger is None:
-            with contextlib.suppress(Unavailable):
-                self._ledger = self._runtime.ledger.identity()
         facts = [self._runtime.replica, role, os.getpid(), self._ledger, redis.sync_clock()]
         redis.call("HSET", redis.key("processes"), _name(self._runtime, role), json.dumps(facts))
         if (address := self._roles[role]) is not None:
             redis.call("SET", redis.key(f"alive:{role}"), address, "EX", LAPSE)
             self._subscriptions[role].call("SUBSCRIBE", redis.key(f"alive:{role}"))
+        if self._ledger is None:  # Last, so that a ledger that hangs delays no sign of life.
+            self._ledger = self._runtime.ledger.identity()
 
 
 def processes(runtime: Runtime) -> list[Process]:

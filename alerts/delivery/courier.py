@@ -9,15 +9,15 @@ import logging
 import os
 import threading
 import time
-from collections import Counter, deque
-from collections.abc import Sequence
-from functools import partial
+from collections.abc import Callable, Sequence
 
 from alerts import channels, records, repeats
+from alerts.channels import ChannelError
 from alerts.delivery import outbox, receipts, wakeup
 from alerts.delivery.exit_hold import ExitHold
 from alerts.delivery.lanes import START_WITHIN, WIDTH, Lane, Lanes, Send
 from alerts.delivery.outbox import Lease, Result
+from alerts.delivery.recorder import Recorder
 from onebeat.errors import Unavailable
 from onebeat.ledger.schema import Row
 from onebeat.runtime import Runtime
@@ -37,9 +37,7 @@ class Courier:
         self._lanes = runtime.part(Lanes)
         self._outlook = outbox.Outlook(self._lanes.values())
         self._bell = threading.Event()
-        self._arrived: deque[Result] = deque()
-        self._unrecorded: list[Result] = []
-        self._under_way: Counter[Lane] = Counter()
+        self._recorder = Recorder(runtime)
         self._woken = False
         self._next_round = _NEVER  # By the monotonic clock.
         self._exit = ExitHold(self._busy)
@@ -72,7 +70,7 @@ class Courier:
         return soon and not self._runtime.closed.is_set()
 
     def _run(self) -> None:
-        while not (self._runtime.closed.is_set() and not self._under_way.total()):
+        while not (self._runtime.closed.is_set() and not self._recorder.under_way):
             pause = self._next_round - time.monotonic()
             self._bell.wait(None if pause == _NEVER else pause)
             self._next_round = 0
@@ -88,106 +86,92 @@ class Courier:
 
     def _round(self) -> float:
         """Record results, lease more, and return how long to wait unless the bell rings."""
-        finished = self._record()
+        finished = self._recorder.flush()
         if self._runtime.closed.is_set():
             return _TICK
         outlook, now = self._runtime.ledger.read(self._outlook.read), self._runtime.redis.now()
-        rooms = {
-            lane: self._room(lane, finished[lane]) for lane, at in outlook.items() if at <= now
-        }
+        rooms = {lane: self._room(lane, finished[lane]) for lane in outlook if outlook[lane] <= now}
         leased = {lane: self._lease(lane, room) for lane, room in rooms.items() if room > 0}
-        if any(count > 1 for count in leased.values()) and all(
-            leased[x] < rooms[x] for x in leased
-        ):
+        caught_up = all(count < rooms[lane] for lane, count in leased.items())
+        if caught_up and any(count > 1 for count in leased.values()):
             time.sleep(_GATHER)
             return 0
         if any(leased.values()):
             return _TICK
         if self._woken:  # Look once more: callers sent no message while the flag was up.
             self._woken = False
-            wakeup.fall_asleep(self._runtime.redis)
+            self._meanwhile(lambda: wakeup.fall_asleep(self._runtime.redis))
             return 0
-        pause = max(min(outlook.values(), default=_NEVER) - now, _TICK)
-        return _TICK if self._under_way.total() else pause
+        if self._recorder.under_way:
+            return _TICK
+        return max(min(outlook.values(), default=_NEVER) - now, _TICK)
 
     def _room(self, lane: Lane, finished: int) -> int:
         """Lease no more than the lane can start within moments."""
         if time.monotonic() < lane.refuse_until:
             return 0
-        if lane.channel.pace and not lane.urgent:
-            return 1 - self._under_way[lane]
-        return min(max(2 * WIDTH, 2 * finished), _LARGEST_LEASE) - self._under_way[lane]
+        most = 1 if lane.paced else min(max(2 * WIDTH, 2 * finished), _LARGEST_LEASE)
+        return most - self._recorder.under_way[lane]
 
     def _lease(self, lane: Lane, room: int) -> int:
+        """Lease due rows and hand them to the lane. Returns how many."""
         ledger, token = self._runtime.ledger, os.urandom(8).hex()
-        start_by = time.monotonic() + START_WITHIN
-        now = self._runtime.redis.now()
+        start_by, now = time.monotonic() + START_WITHIN, self._runtime.redis.now()
         lease = ledger.write(lambda db: outbox.take(db, lane, room, token, now))
         if not lease:
             return 0
         rows = ledger.read(lambda db: outbox.rows_of(db, lease))
         taken, counts = self._consult_redis(lane, rows, now)
-        wanted = [row for row in rows if row.id not in taken]
         for row in rows:
             if row.id in taken:
-                self._under_way[lane] += 1
-                self._report(lease, [row], Send([], 0, print, tried=True))
-        as_one = wanted and lane.channel.pace and not lane.urgent
-        for group in [wanted] if as_one else [[row] for row in wanted]:
+                self._expect(lease, [row])(True, None)
+        wanted = [row for row in rows if row.id not in taken]
+        for group in [wanted] if wanted and lane.paced else [[row] for row in wanted]:
             messages = [
                 records.message_of(row, (row.repeats or 0) + counts.get(row.previous_id, 0))
                 for row in group
             ]
-            self._under_way[lane] += 1
-            lane.put(Send(messages, start_by, partial(self._report, lease, group)))
+            lane.put(Send(messages, start_by, self._expect(lease, group)))
         return len(rows)
+
+    def _expect(
+        self, lease: Lease, rows: Sequence[Row]
+    ) -> Callable[[bool, ChannelError | None], None]:
+        """The function that takes the result for `rows`. The last of a lane's rings the bell."""
+        recorder = self._recorder
+        recorder.under_way[lease.lane] += 1
+
+        def report(tried: bool, error: ChannelError | None) -> None:
+            recorder.arrived.append(Result(lease, rows, tried, error))
+            if len(recorder.arrived) >= recorder.under_way[lease.lane]:
+                self._bell.set()
+
+        return report
 
     def _consult_redis(
         self, lane: Lane, rows: Sequence[Row], now: float
     ) -> tuple[set[str], dict[str, int]]:
         """Which rows went out while the ledger was down, and the latest counts of repeats."""
-        redis = self._runtime.redis
-        with contextlib.suppress(Unavailable):
-            old = [row.id for row in rows if now - row.accepted_at > 1]
-            previous = [row.previous_id for row in rows if row.previous_id]
-            return receipts.found(redis, old, lane.name), repeats.unmoved(redis, previous)
-        return set(), {}
+        redis, taken, counts = self._runtime.redis, set[str](), dict[str, int]()
+        if old := [row.id for row in rows if now - row.accepted_at > 1]:
+            self._meanwhile(lambda: taken.update(receipts.found(redis, old, lane.name)))
+        if previous := [row.previous_id for row in rows if row.previous_id]:
+            self._meanwhile(lambda: counts.update(repeats.unmoved(redis, previous)))
+        return taken, counts
 
-    def _report(self, lease: Lease, rows: Sequence[Row], send: Send) -> None:
-        self._arrived.append(Result(lease, rows, send))
-        if len(self._arrived) >= self._under_way[lease.lane]:
-            self._bell.set()
+    def _meanwhile(self, call: Callable[[], None]) -> None:
+        """Make a call to Redis, if it is there, and go on recording results should it hang."""
 
-    def _record(self) -> Counter[Lane]:
-        """Write down the results that have arrived. Returns how many each lane had."""
-        fresh = [self._arrived.popleft() for _ in range(len(self._arrived))]
-        finished = Counter(result.lease.lane for result in fresh)
-        self._under_way -= finished
-        self._unrecorded += fresh
-        if not self._unrecorded:
-            return finished
-        runtime, results = self._runtime, self._unrecorded
-        try:
-            now = runtime.redis.now()
-            final = runtime.ledger.write(
-                lambda db: outbox.record(db, results, now, runtime.replica)
-            )
-        except Unavailable:
-            sent = [result for result in fresh if result.send.tried and not result.send.error]
-            receipts.leave(
-                runtime.redis, ((row.id, r.lease.lane.name) for r in sent for row in r.rows)
-            )
-            raise
-        self._unrecorded = []
-        _log_failures(results)
-        if final:
-            from alerts import failures
+        def make() -> None:
+            with contextlib.suppress(Unavailable):
+                call()
 
-            spawn("failures", failures.follow_up, runtime)
-        return finished
-
-
-def _log_failures(results: Sequence[Result]) -> None:
-    errors = Counter((r.lease.lane.name, str(r.send.error)) for r in results if r.send.error)
-    for (channel, error), count in errors.items():
-        log.warning("Channel %s did not take %d message(s): %s", channel, count, error)
+        if self._recorder.under_way:
+            thread = spawn("ask", make)
+            thread.join(_TICK)
+            while thread.is_alive():
+                with contextlib.suppress(Unavailable):
+                    self._recorder.flush()
+                thread.join(_TICK)
+        else:
+            make()

@@ -13,6 +13,7 @@ from functools import partial
 from alerts.acceptance import Acceptance
 from alerts.admission import BATCH
 from alerts.alert import P0, Outcome
+from alerts.channels import ChannelError
 from alerts.delivery import receipts, spool
 from alerts.delivery.exit_hold import ExitHold
 from alerts.delivery.lanes import LEASE, START_WITHIN, Lanes, Send, backoff
@@ -53,7 +54,7 @@ class Direct:
         self._lanes, self._memory = runtime.part(Lanes), runtime.part(Memory)
         self._parcels: dict[_Parcel, None] = {}
         self._latest: dict[str, _Parcel] = {}
-        self._results: deque[tuple[_Parcel, str, Send]] = deque()
+        self._results: deque[tuple[_Parcel, str, bool, ChannelError | None]] = deque()
         self._lock = threading.Lock()
         self._bell = threading.Event()
         self._exit = ExitHold(lambda _: any(p.due or p.sending for p in self._waiting()))
@@ -164,26 +165,28 @@ class Direct:
             return [parcel for parcel in parcels if parcel in self._parcels]
         return [p for p in parcels if p.entry.delivered or not p.entry.raised.contested]
 
-    def _report(self, parcel: _Parcel, channel: str, send: Send) -> None:
-        self._results.append((parcel, channel, send))
+    def _report(
+        self, parcel: _Parcel, channel: str, tried: bool, error: ChannelError | None
+    ) -> None:
+        self._results.append((parcel, channel, tried, error))
         self._bell.set()
 
-    def _note(self, parcel: _Parcel, channel: str, send: Send) -> None:
+    def _note(self, parcel: _Parcel, channel: str, tried: bool, error: ChannelError | None) -> None:
         entry, now = parcel.entry, self._runtime.redis.now()
-        if not send.tried:
+        if not tried:
             parcel.due[channel] = time.monotonic() + 1
-        elif not send.error:
+        elif not error:
             entry.delivered[channel] = now
             self._confirm(parcel, channel)
         else:
             parcel.failures += 1
-            parcel.error = f"{channel}: {send.error}"
-            if send.error.final or now > entry.message.accepted_at + RETRY_FOR:
+            parcel.error = f"{channel}: {error}"
+            if error.final or now > entry.message.accepted_at + RETRY_FOR:
                 outcome = _failed(parcel, "the ledger will report it")
                 if parcel.sending == 1 and not parcel.due:
                     parcel.decide(outcome)
             else:
-                wait = backoff(send.error, parcel.failures, entry.raised.level == P0)
+                wait = backoff(error, parcel.failures, entry.raised.level == P0)
                 parcel.due[channel] = time.monotonic() + wait
         parcel.sending -= 1
 

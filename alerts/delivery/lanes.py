@@ -1,19 +1,16 @@
 """The threads that talk to channels. Each channel has two lanes: one for P0, one for the rest."""
 
-import logging
 import random
 import time
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
 from queue import SimpleQueue
+from typing import NamedTuple
 
 from alerts import channels
 from alerts.channels import Channel, ChannelError
 from alerts.message import Message
 from onebeat.runtime import Runtime
 from onebeat.threads import spawn
-
-log = logging.getLogger(__name__)
 
 # A send starts within START_WITHIN of its lease and takes at most TIMEOUT, so it ends in time.
 START_WITHIN = 2.0
@@ -23,15 +20,12 @@ _LONGEST_BACKOFF, _LONGEST_P0_BACKOFF = 300.0, 15.0
 _LONGEST_RETRY_AFTER = 6 * 3600.0
 
 
-@dataclass(slots=True)
-class Send:
+class Send(NamedTuple):
     """One request to a channel: a message, or a digest of several."""
 
     messages: Sequence[Message]
     start_by: float  # By the monotonic clock.
-    report: "Callable[[Send], None]"
-    tried: bool = False
-    error: ChannelError | None = None
+    report: Callable[[bool, ChannelError | None], None]  # Whether it was tried, and how it failed.
 
 
 def backoff(error: ChannelError, failures: int, urgent: bool) -> float:
@@ -45,6 +39,7 @@ def backoff(error: ChannelError, failures: int, urgent: bool) -> float:
 class Lane:
     def __init__(self, name: str, channel: Channel, urgent: bool) -> None:
         self.name, self.channel, self.urgent = name, channel, urgent
+        self.paced = bool(channel.pace) and not urgent
         self.refuse_until = 0.0  # By the monotonic clock.
         self._queue: SimpleQueue[Send | None] = SimpleQueue()
         self._threads = 0
@@ -63,12 +58,12 @@ class Lane:
 
     def _work(self) -> None:
         while send := self._queue.get():
-            if self.refuse_until <= time.monotonic() <= send.start_by:
-                send.tried, send.error = True, self._try(send.messages)
-                if send.error and send.error.retry_after:
-                    wait = backoff(send.error, 1, self.urgent)
-                    self.refuse_until = max(self.refuse_until, time.monotonic() + wait)
-            send.report(send)
+            tried = self.refuse_until <= time.monotonic() <= send.start_by
+            error = self._try(send.messages) if tried else None
+            if error and error.retry_after:
+                wait = backoff(error, 1, self.urgent)
+                self.refuse_until = max(self.refuse_until, time.monotonic() + wait)
+            send.report(tried, error)
 
     def _try(self, messages: Sequence[Message]) -> ChannelError | None:
         try:
@@ -87,14 +82,11 @@ class Lanes(dict[tuple[str, bool], Lane]):
     """By channel name and urgency, the urgent ones first."""
 
     def __init__(self, runtime: Runtime) -> None:
+        loaded = channels.load(runtime.settings.channels)
         for urgent in (True, False):
-            for name, channel in runtime.part(load_channels).items():
+            for name, channel in loaded.items():
                 self[name, urgent] = Lane(name, channel, urgent)
 
     def close(self) -> None:
         for lane in self.values():
             lane.close()
-
-
-def load_channels(runtime: Runtime) -> dict[str, Channel]:
-    return channels.load(runtime.settings.channels)

@@ -6,7 +6,8 @@ from typing import Any, NamedTuple
 import sqlalchemy as sa
 
 from alerts import records
-from alerts.delivery.lanes import LEASE, Lane, Send, backoff
+from alerts.channels import ChannelError
+from alerts.delivery.lanes import LEASE, Lane, backoff
 from alerts.tables import PENDING, alerts, attempts, deliveries, turns, windows
 from onebeat.ledger.prepared import Prepared, among, listed
 from onebeat.ledger.schema import Row, upsert
@@ -72,7 +73,8 @@ class Lease(NamedTuple):
 class Result(NamedTuple):
     lease: Lease
     rows: Sequence[Row]
-    send: Send
+    tried: bool
+    error: ChannelError | None
 
 
 class Outlook:
@@ -111,7 +113,7 @@ def take(db: sa.Connection, lane: Lane, most: int, token: str, now: float) -> Le
             db, lane.name, 0, now + pace, only_if_free_at=None if lane.urgent else now
         ):
             return None
-        if not lane.urgent:
+        if lane.paced:
             enough = int(_DIGEST_PAST / pace) + 1
             crowded = len(_DUE.rows(db, which | {"most": enough})) == enough
             most = LARGEST_DIGEST if crowded and lane.channel.digests else 1
@@ -129,11 +131,11 @@ def record(db: sa.Connection, results: Sequence[Result], now: float, replica: st
     """Note each result, unless its lease has passed to another. Returns whether any is final."""
     finished: dict[tuple[str, str], list[int]] = {}
     returned: dict[str, list[int]] = {}
-    for lease, rows, send in results:
+    for lease, rows, tried, error in results:
         ids = [row.delivery for row in rows]
-        if not send.tried:
+        if not tried:
             returned.setdefault(lease.token, []).extend(ids)
-        elif not send.error:
+        elif not error:
             state = "digested" if len(rows) > 1 else "delivered"
             finished.setdefault((lease.token, state), []).extend(ids)
     for (token, state), ids in finished.items():
@@ -141,7 +143,7 @@ def record(db: sa.Connection, results: Sequence[Result], now: float, replica: st
         _FINISH_MANY.run(db, {"ids": listed(ids), "lease": token, **done})
     for token, ids in returned.items():
         _FINISH_MANY.run(db, {"ids": listed(ids), "lease": token, "token": None, "due_at": now})
-    failures = [result for result in results if result.send.error]
+    failures = [result for result in results if result.error]
     return bool(failures) and _record_failures(db, failures, now, replica)
 
 
@@ -163,15 +165,15 @@ def _record_failures(
 ) -> bool:
     changes, tries, failed = [], [], []
     pauses: dict[str, float] = {}
-    for (lane, token, _), rows, send in results:
-        assert send.error
-        words = str(send.error)[:500]
+    for (lane, token, _), rows, _, error in results:
+        assert error
+        words = str(error)[:500]
         # One time for all of a digest's rows, so that they come back together.
-        due_at = now + backoff(send.error, min(row.failures for row in rows) + 1, lane.urgent)
-        if send.error.retry_after:
+        due_at = now + backoff(error, min(row.failures for row in rows) + 1, lane.urgent)
+        if error.retry_after:
             pauses[lane.name] = due_at
         for row in rows:
-            final = send.error.final or now >= row.expires_at
+            final = error.final or now >= row.expires_at
             change = {"delivery": row.delivery, "lease": token, "token": None, "due_at": due_at}
             change |= {"failures": row.failures + 1, "error": words, "replica": replica}
             if final:

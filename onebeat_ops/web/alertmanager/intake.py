@@ -12,8 +12,7 @@ from flask import Response, abort, request
 
 import alerts
 from alerts import resolution, tables
-from alerts.acceptance import LEDGER_DEADLINE
-from alerts.admission import BATCH
+from alerts.admission import BATCH, LEDGER_DEADLINE
 from alerts.memory import Memory
 from alerts.tables import windows
 from onebeat import runtime as process
