@@ -5,10 +5,13 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from datetime import timedelta
 from functools import lru_cache
-from typing import Literal, NamedTuple
+from typing import TYPE_CHECKING, Literal, NamedTuple
 
 from onebeat import durations, severities
 from onebeat.severities import LEVELS
+
+if TYPE_CHECKING:
+    from onebeat.settings import Settings
 
 P0 = LEVELS["P0"]
 LONGEST_KIND = 200
@@ -71,6 +74,14 @@ def identify(alert: Alert, kinds: Mapping[str, tuple[int, float]]) -> Raised:
     if event is not None and not _is_a_name(event):
         raise ValueError(f"an id must be 1 to {LONGEST_KIND} printable characters")
     return Raised(alert, key, level, length)
+
+
+def usually(alert: Alert, settings: "Settings", severity: str, window: str | None = None) -> Alert:
+    """One of Onebeat's own alerts, with this severity and window unless `[kinds]` gives others."""
+    kind = settings.kinds.get(alert.kind)
+    return alert._replace(
+        severity=(kind and kind.severity) or severity, window=(kind and kind.window) or window
+    )
 
 
 def key_of(kind: str, subject: object = None, title: object = "") -> str:

@@ -133,7 +133,12 @@ def _seen_before(db: sa.Connection, entries: Sequence[Entry]) -> dict[str, Verdi
     if not named:
         return {}
     seen = set(db.scalars(sa.select(alerts.c.id).where(alerts.c.id.in_([m.id for m in named]))))
-    return {m.key: Verdict(Outcome("duplicate", m.id)) for m in named if m.id in seen}
+    verdicts = {}
+    for message in named:
+        if message.id in seen:
+            verdicts[message.key] = Verdict(Outcome("duplicate", message.id))
+        seen.add(message.id)
+    return verdicts
 
 
 def _silenced(db: sa.Connection, entries: Sequence[Entry], now: float) -> dict[str, Verdict]:

@@ -17,6 +17,7 @@ from alerts.memory import Memory
 from alerts.message import Message
 from alerts.tables import alerts, deliveries, windows
 from onebeat import runtime as process
+from onebeat.claims import Claims
 from onebeat.errors import Unavailable
 from onebeat.runtime import Runtime
 
@@ -48,11 +49,7 @@ def resolve_keys(keys: Iterable[str]) -> list[Outcome]:
     """Resolve each key. Takes bounded time for each batch, and raises only for bad settings."""
     runtime, outcomes, keys = process.current(), [], iter(keys)
     while batch := list(itertools.islice(keys, BATCH)):
-        at = runtime.redis.now()
-        with contextlib.suppress(Unavailable):
-            at = runtime.redis.sync_clock()
-        for key in batch:
-            runtime.part(Memory).forget(key)
+        at = runtime.redis.fresh_now()
         try:
             sent = close(runtime, batch, at)
             outcomes += [
@@ -65,6 +62,8 @@ def resolve_keys(keys: Iterable[str]) -> list[Outcome]:
 
 def close(runtime: Runtime, keys: Sequence[str], at: float, late: bool = False) -> dict[str, str]:
     """Resolve `keys` as of `at`, in the ledger and then in Redis. Returns the resolves' ids."""
+    for key in keys:
+        runtime.part(Memory).forget(key)
     closed, sent = runtime.ledger.write(
         lambda db: _close(db, keys, at, late, runtime.replica), LEDGER_DEADLINE
     )
@@ -74,6 +73,14 @@ def close(runtime: Runtime, keys: Sequence[str], at: float, late: bool = False) 
         with contextlib.suppress(Unavailable):  # The sweep frees them later.
             stale_claims.free(runtime, closed)
     return sent
+
+
+def send_postponed(runtime: Runtime) -> None:
+    """Resolve what waited for the ledger, unless it has been raised again: that would be untrue."""
+    for keys, at in spool.kept_resolves(runtime):
+        claims = zip(keys, Claims(runtime.redis, "alert").peek(keys), strict=True)
+        quiet = [key for key, claim in claims if not (claim.holder or claim.owner)]
+        close(runtime, quiet, at, late=True)
 
 
 def _close(
@@ -126,6 +133,7 @@ def _resolve_of(firing: Message, p0_ids: list[str], at: float) -> Message:
 def _postponed(runtime: Runtime, keys: Sequence[str], at: float) -> Outcome:
     """Only the ledger knows who got the alert, and whether it is still on its way to them."""
     try:
+        Claims(runtime.redis, "alert").void(keys)
         spool.keep_resolve(runtime, keys, at)
     except Unavailable as error:
         return _failed(", ".join(keys), error)

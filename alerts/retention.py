@@ -11,8 +11,13 @@ def prune(db: sa.Connection, before: float, limit: int) -> int:
         deliveries.c.alert_id == alerts.c.id,
         PENDING | (deliveries.c.reported == sa.false()) | (deliveries.c.finished_at >= before),
     )
+    kept_open = sa.exists().where(
+        windows.c.key == alerts.c.key,
+        windows.c.alert_id == alerts.c.id,
+        windows.c.ends_at >= before,
+    )
     old = sa.select(alerts.c.id, alerts.c.key).where(
-        alerts.c.accepted_at < before, alerts.c.ends_at < before, ~unfinished
+        alerts.c.accepted_at < before, alerts.c.ends_at < before, ~unfinished, ~kept_open
     )
     rows = db.execute(old.order_by(alerts.c.accepted_at).limit(limit)).all()
     if rows:

@@ -25,6 +25,10 @@ class Matcher:
     regex: bool = False
     equal: bool = True
 
+    def __str__(self) -> str:
+        operator = ("!=", "=", "!~", "=~")[2 * self.regex + self.equal]
+        return f"{self.name}{operator}{self.value}"
+
     def matches(self, message: Message) -> bool:
         own = {
             "kind": message.kind,

@@ -11,7 +11,6 @@ from alerts.tables import alerts, windows
 from onebeat.claims import Claims
 from onebeat.ledger.schema import Row
 from onebeat.runtime import Runtime
-from onebeat.severities import LEVELS
 
 _CLOSING = (
     sa.select(*records.MESSAGE, alerts.c.ends_at, windows.c.closed_at)
@@ -33,9 +32,9 @@ def free(runtime: Runtime, keys: Sequence[str] | None = None) -> bool:
     if not rows:
         return False
     last_dropped = Claims(runtime.redis, "alert").void(row.key for row in rows)
-    wronged = [row for row, at in zip(rows, last_dropped, strict=True) if at > row.closed_at]
-    if wronged:
-        runtime.part(Admission).decide([_again(row) for row in wronged], standing=True)
+    dropped = zip(rows, last_dropped, strict=True)
+    if wronged := [_again(row, int(level)) for row, (at, level) in dropped if at > row.closed_at]:
+        runtime.part(Admission).decide(wronged, standing=True)
     freed = [{"freed": row.key, "closed": row.closed_at} for row in rows]
     runtime.ledger.write(lambda db: db.execute(_FREED, freed).close())
     return len(rows) == BATCH
@@ -53,9 +52,9 @@ def suspect_all(runtime: Runtime) -> None:
     runtime.ledger.write(lambda db: db.execute(mark).close())
 
 
-def _again(row: Row) -> Raised:
+def _again(row: Row, level: int) -> Raised:
     """Redis keeps no text of a repeat, so it is raised with that of the alert it repeated."""
     last = records.message_of(row)
     alert = Alert(last.kind, last.subject, last.title, last.body, labels=last.labels)
     window = row.ends_at - row.accepted_at
-    return Raised(alert, last.key, LEVELS[last.severity], window, reason="reopened")
+    return Raised(alert, last.key, level, window, reason="reopened")

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from datetime import UTC, datetime
 
 from alerts.admission import admit
-from alerts.alert import Alert, key_of
+from alerts.alert import Alert, key_of, usually
 from alerts.resolution import firing_keys, resolve_keys
 from onebeat import http, presence, runtime
 from onebeat.errors import Unavailable
@@ -64,13 +64,12 @@ class Watchdog:
             troubles.bury_the_dead(stores)
         # Read before the facts, so that we never undo what a watchdog with newer facts did.
         firing = [key for kind, _ in JOB_TROUBLES.values() for key in firing_keys(kind)]
-        now = stores.now()
+        now = stores.redis.fresh_now()
         found = stores.ledger.read(lambda db: troubles.find(db, now))
         self._ledger_since = min(self._ledger_since, time.monotonic())
         # A check that fails raises an alert of its own.
-        found = [
-            (t, f) for t, f in found if not (t == rules.FAILED and f.name.startswith("checks."))
-        ]
+        checks = {f"checks.{name}" for name in self._runtime.settings.checks}
+        found = [(t, f) for t, f in found if not (t == rules.FAILED and f.name in checks)]
         # With no worker every job is overdue, and one alert has said why.
         explained = JOB_TROUBLES[troubles.OVERDUE][0] if self._seems(NO_WORKER) else None
         self._settle(firing, [_job_alert(trouble, facts) for trouble, facts in found], explained)
@@ -128,9 +127,8 @@ class Watchdog:
         if not self._runtime.settings.channels:  # Only the heartbeat can tell anyone.
             return
         wanted = {key_of(alert.kind, alert.subject): alert for alert in alerts}
-        kinds = self._runtime.settings.kinds
         new = [
-            alert if alert.kind in kinds else alert._replace(severity="P1")
+            usually(alert, self._runtime.settings, severity="P1")
             for alert in map(wanted.__getitem__, sorted(wanted.keys() - firing))
             if alert.kind != hush
         ]
@@ -160,7 +158,7 @@ def _job_alert(trouble: str, facts: Facts) -> Alert:
         body = f"It started at {_spell(facts.started_at)}, and no later window can until it ends."
     else:
         sequel = "will be tried again" if facts.mode == rules.SAFE else "will not be repeated"
-        body = f"{facts.error}\nThe window {sequel}. `onebeat history` shows the job's runs."
+        body = f"{facts.error}\nThe window {sequel}. `onebeat history --jobs` shows the job's runs."
     labels = {"job": facts.name, "task": facts.task}
     return Alert(kind, facts.name, title.format(job=facts.name, times=times), body, labels=labels)
 

@@ -14,7 +14,7 @@ import kombu
 
 from onebeat.breaker import Breaker
 from onebeat.errors import Unavailable
-from onebeat.redis_client import DEADLINE
+from onebeat.redis_client import DEADLINE, SENTINEL_OPTIONS
 from onebeat.runtime import Runtime
 from onebeat.settings import Settings
 from onebeat.threads import within
@@ -49,11 +49,12 @@ def watchful(options: Mapping[str, Any]) -> dict[str, Any]:
 
     Without them kombu waits for ever on a host that has vanished, and never sees a failover.
     """
-    # Short enough to pass over a hung sentinel within the deadline.
-    sentinel = {"socket_timeout": 0.4, "socket_connect_timeout": 0.4, "retry": None}
     timeouts = {"socket_timeout": 5, "socket_connect_timeout": 2, "health_check_interval": 2}
     if "master_name" in options:
-        options = {**options, "sentinel_kwargs": sentinel | (options.get("sentinel_kwargs") or {})}
+        options = {
+            **options,
+            "sentinel_kwargs": SENTINEL_OPTIONS | (options.get("sentinel_kwargs") or {}),
+        }
     return {**timeouts, **options}
 
 

@@ -13,8 +13,8 @@ from onebeat.redis_client import Argument, Redis, Script
 MINE: Final = 1
 THEIRS: Final = 0
 
-_TAKE, _CONFIRM, _RENEW, _PEEK, _VOID = (
-    Script(__file__, name) for name in ("take", "confirm", "renew", "peek", "void")
+_TAKE, _CONFIRM, _RELEASE, _PEEK, _VOID = (
+    Script(__file__, name) for name in ("take", "confirm", "release", "peek", "void")
 )
 
 
@@ -44,7 +44,8 @@ class Claims:
     ) -> list[str | int]:
         """For each (name, mark, repeats): its holder if it is held, else MINE or THEIRS.
 
-        The repeats of a held claim are added to the hash `tally`, under its holder.
+        The repeats of a held claim are added to the hash `tally`, under its holder. Taking a
+        claim that is already MINE renews the lease.
         """
         keys: list[str] = []
         args: list[Argument] = [owner, int(lease * 1000), tally]
@@ -67,13 +68,9 @@ class Claims:
         keys = self._keys(hold.name for hold in holds)
         return list(map(bool, self._redis.run(_CONFIRM, keys, args)))
 
-    def renew(self, names: Iterable[str], owner: str, lease: float) -> list[bool]:
-        """Make each lease that `owner` still has end `lease` seconds from now."""
-        args: list[Argument] = [owner, int(lease * 1000)]
-        return list(map(bool, self._redis.run(_RENEW, self._keys(names), args)))
-
-    def release(self, names: Iterable[str], owner: str) -> list[bool]:
-        return self.renew(names, owner, 0)
+    def release(self, names: Iterable[str], owner: str) -> None:
+        """Give back each lease that `owner` still has."""
+        self._redis.run(_RELEASE, self._keys(names), [owner])
 
     def peek(self, names: Iterable[str]) -> list[Claim]:
         return [
@@ -81,9 +78,10 @@ class Claims:
             for mark, holder, owner, until in self._redis.run(_PEEK, self._keys(names))
         ]
 
-    def void(self, names: Iterable[str]) -> list[float]:
-        """Free each claim, whoever has it. Returns when each last turned a repeat away, or 0."""
-        return [seen / 1000 for seen in self._redis.run(_VOID, self._keys(names))]
+    def void(self, names: Iterable[str]) -> list[tuple[float, float]]:
+        """Free each claim, whoever has it. Returns the time and mark of its last repeat, or 0."""
+        answers = self._redis.run(_VOID, self._keys(names))
+        return [(int(seen or 0) / 1000, float(mark or 0)) for seen, mark in answers]
 
     def _keys(self, names: Iterable[str]) -> list[str]:
         return [self.prefix + name for name in names]

@@ -5,7 +5,7 @@ import re
 import sys
 from collections.abc import Iterator
 
-_PASSWORD = re.compile(r"(?<=://)([^\s:/@]*):\S*@")
+_PASSWORD = re.compile(r"(://[^\s:/@]*:)\S*(?=@)|([?&]\w*password=)[^&\s]*")
 
 
 class SettingsError(ValueError):
@@ -28,7 +28,7 @@ def exit_on_mistake() -> Iterator[None]:
 
 def redact(text: str) -> str:
     """Hide the password of every URL in `text`."""
-    return _PASSWORD.sub(r"\1:***@", text)
+    return _PASSWORD.sub(r"\1\2***", text)
 
 
 def describe(error: BaseException) -> str:

@@ -15,11 +15,13 @@ from urllib.parse import urlsplit
 import hiredis
 
 from onebeat.breaker import Breaker
-from onebeat.errors import SettingsError, describe
+from onebeat.errors import SettingsError, Unavailable, describe
 from onebeat.settings import Settings
 from onebeat.threads import within
 
 DEADLINE = 1.5
+# Short enough to pass over a hung sentinel within the deadline.
+SENTINEL_OPTIONS = {"socket_timeout": 0.4, "socket_connect_timeout": 0.4, "retry": None}
 
 Argument = str | int | float
 
@@ -92,6 +94,13 @@ class Redis:
         self.set_clock(now := int(seconds) + int(microseconds) / 1e6)
         return now
 
+    def fresh_now(self) -> float:
+        """A new reading of Redis's clock, or the best that we have without it."""
+        try:
+            return self.sync_clock()
+        except Unavailable:
+            return self.now()
+
     def close(self) -> None:
         self._breaker.close()
         self.abandon()
@@ -154,13 +163,7 @@ def _dialer(settings: Settings) -> Callable[[], Any]:
 
     sentinel = redis.Sentinel(
         [(one.hostname or "", one.port or 26379) for one in map(urlsplit, urls)],
-        # Short enough to pass over a hung sentinel within the deadline.
-        sentinel_kwargs={
-            "password": settings.sentinel_password,
-            "socket_timeout": 0.4,
-            "socket_connect_timeout": 0.4,
-            "retry": None,
-        },
+        sentinel_kwargs={"password": settings.sentinel_password, **SENTINEL_OPTIONS},
     )
 
     def dial_master() -> Any:

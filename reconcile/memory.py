@@ -13,7 +13,7 @@ from typing import Any, TypeVar
 import sqlalchemy as sa
 
 from onebeat.errors import Unavailable
-from onebeat.ledger.schema import upsert
+from onebeat.ledger.schema import replace, upsert
 from onebeat.runtime import Runtime
 from reconcile.report import Change
 from reconcile.tables import changes, listings, missing
@@ -39,7 +39,7 @@ class Memory:
 
     def keep_listing(self, sandboxes: int, splits: Sequence[float]) -> None:
         row = {"id": 1, "sandboxes": sandboxes, "splits": json.dumps(splits)}
-        self._write([row], _put(listings))
+        self._write([row], lambda db: replace(db.dialect.name, listings))
 
     def expected(self, still_missing: Callable[[str], bool]) -> dict[str, float | None]:
         """The missing sandboxes that are past the guard, each with the time of its first 404.
@@ -61,7 +61,7 @@ class Memory:
         rows = [
             {"sandbox_id": one, "approved": True, "since": since} for one in sorted(sandbox_ids)
         ]
-        self._write(rows, _put(missing))
+        self._write(rows, lambda db: replace(db.dialect.name, missing))
 
     def keep_stopped(self, sandbox_ids: Collection[str]) -> None:
         """Note which sandboxes an operator's approval would be for."""
@@ -105,12 +105,3 @@ class Memory:
         if not self._lapsed:
             log.warning("Reconcile goes on without the ledger: %s", error)
         self._lapsed = True
-
-
-def _put(table: sa.Table) -> Callable[[sa.Connection], Any]:
-    def statement(db: sa.Connection) -> Any:
-        insert = upsert(db.dialect.name, table)
-        rest = {c.name: insert.excluded[c.name] for c in table.c if not c.primary_key}
-        return insert.on_conflict_do_update(index_elements=list(table.primary_key), set_=rest)
-
-    return statement

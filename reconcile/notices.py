@@ -4,8 +4,9 @@ import logging
 from collections.abc import Sequence
 
 from alerts import admission, resolution
-from alerts.alert import Alert
+from alerts.alert import Alert, usually
 from onebeat.errors import SettingsError, Unavailable, describe
+from onebeat.runtime import current
 from reconcile.report import Report
 
 log = logging.getLogger(__name__)
@@ -38,7 +39,7 @@ def _alerts(report: Report) -> dict[str, Alert | None]:
     if report.stop:  # It did not get as far as the other two.
         title = f"Reconcile has stopped: {report.stop}"
         body = f"No row is written meanwhile. {HOW_TO_GO_ON}"
-        alert = Alert(STOPPED, subject=_SUBJECT, title=title, body=body, severity="P1", window="1h")
+        alert = usually(Alert(STOPPED, _SUBJECT, title, body), current().settings, "P1", "1h")
         return {STOPPED: alert}
     skipped = [f"{name}: {reason}" for name, reason in sorted(report.skipped.items())]
     return {
@@ -55,4 +56,4 @@ def _daily(kind: str, title: str, lines: Sequence[str]) -> Alert | None:
     rest = [f"and {len(lines) - _NAMED:,} more"] if len(lines) > _NAMED else []
     body = "\n".join([*lines[:_NAMED], *rest])
     title = f"{title}: {len(lines):,}"
-    return Alert(kind, subject=_SUBJECT, title=title, body=body, severity="P3", window="24h")
+    return usually(Alert(kind, _SUBJECT, title, body), current().settings, "P3", "24h")

@@ -6,7 +6,7 @@ from typing import Any, cast
 
 from alerts.channels.channel import TIMEOUT, Channel, ChannelError, TextChannel
 from alerts.channels.wording import Text
-from onebeat.errors import SettingsError, describe
+from onebeat.errors import SettingsError
 from onebeat.settings import sections
 
 __all__ = ["TIMEOUT", "Channel", "ChannelError", "Text", "TextChannel", "load"]
@@ -41,17 +41,6 @@ def _find(name: str, place: str) -> type[Channel]:
     if name in _BUILT_IN:
         return cast(type[Channel], getattr(import_module(f"{__name__}.{name}"), _BUILT_IN[name]))
 
-    from importlib.metadata import entry_points
+    from onebeat.settings import plugins
 
-    added = {point.name.lower(): point for point in entry_points(group="onebeat.channels")}
-    if name not in added:
-        known = [*_BUILT_IN, *added]
-        hint = sections.suggest(name, known) or f"; write one of {', '.join(known)}"
-        raise SettingsError(f"{place}: unknown type{hint}")
-    try:
-        found = added[name].load()
-    except Exception as error:
-        raise SettingsError(f"{place}: {name} cannot be loaded: {describe(error)}") from error
-    if not (isinstance(found, type) and issubclass(found, Channel)):
-        raise SettingsError(f"{place}: {added[name].value} is not a subclass of Channel")
-    return found
+    return cast(type[Channel], plugins.find("onebeat.channels", name, Channel, place, _BUILT_IN))

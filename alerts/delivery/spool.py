@@ -12,8 +12,6 @@ from alerts.records import Entry
 from onebeat.runtime import Runtime
 from onebeat.severities import LEVELS
 
-Resolve = tuple[list[str], float]
-
 
 def note_sending(runtime: Runtime, entry: Entry) -> None:
     """Before a send, so that a repeat that finds the ledger back does not go as well."""
@@ -27,20 +25,26 @@ def being_sent(runtime: Runtime, keys: Sequence[str]) -> list[Entry]:
 
 
 def keep_alert(runtime: Runtime, entry: Entry) -> None:
-    runtime.redis.call("RPUSH", runtime.redis.key("spool"), json.dumps(_pack(entry)))
+    runtime.redis.call("RPUSH", runtime.redis.key("spool:alerts"), json.dumps(_pack(entry)))
 
 
 def keep_resolve(runtime: Runtime, keys: Sequence[str], at: float) -> None:
-    runtime.redis.call("RPUSH", runtime.redis.key("spool"), json.dumps([keys, at]))
+    runtime.redis.call("RPUSH", runtime.redis.key("spool:resolves"), json.dumps([keys, at]))
 
 
-def kept(runtime: Runtime) -> Iterator[Entry | Resolve]:
-    """What was kept, in order. Each is removed only when the next is asked for."""
-    key = runtime.redis.key("spool")
-    while item := runtime.redis.call("LINDEX", key, 0):
-        facts = json.loads(item)
-        yield _unpack(runtime, **facts) if isinstance(facts, dict) else (facts[0], facts[1])
-        runtime.redis.call("LREM", key, 1, item)
+def kept_alerts(runtime: Runtime) -> Iterator[Entry]:
+    return (_unpack(runtime, **facts) for facts in _kept(runtime, "spool:alerts"))
+
+
+def kept_resolves(runtime: Runtime) -> Iterator[tuple[list[str], float]]:
+    return _kept(runtime, "spool:resolves")
+
+
+def _kept(runtime: Runtime, name: str) -> Iterator[Any]:
+    """In order. Each is removed only when the next is asked for, so it may be seen twice."""
+    while item := runtime.redis.call("LINDEX", runtime.redis.key(name), 0):
+        yield json.loads(item)
+        runtime.redis.call("LREM", runtime.redis.key(name), 1, item)
 
 
 def _pack(entry: Entry) -> dict[str, Any]:

@@ -73,6 +73,6 @@ def _close(
             run = run._replace(outcome=fate.outcome, error=fate.error, ended_at=now)
             ended.append((slot.entry.facts, run))
     if ended:
-        stores.record(lambda db: records.finish(db, ended))
+        stores.record(lambda db: records.finish(db, ended, stores.redis.now()))
     if refused:
         stores.record(lambda db: records.withdraw(db, refused))

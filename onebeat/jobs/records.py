@@ -10,21 +10,14 @@ from onebeat.jobs import rules
 from onebeat.jobs.rules import Ask, Facts, Run, Skip
 from onebeat.jobs.tables import jobs, runs
 from onebeat.ledger.prepared import Prepared, among, listed
-from onebeat.ledger.schema import upsert
-
-
-def _replace(table: sa.Table, dialect: str) -> Any:
-    insert = upsert(dialect, table)
-    fields = {c.name: insert.excluded[c.name] for c in table.columns if not c.primary_key}
-    return insert.on_conflict_do_update(index_elements=list(table.primary_key), set_=fields)
-
+from onebeat.ledger.schema import replace, upsert
 
 # In name order, so that two replicas' batches cannot deadlock.
 _LOCK = Prepared(
     sa.select(jobs).where(among(jobs.c.name, "names")).order_by(jobs.c.name).with_for_update()
 )
 _ADD = Prepared(lambda dialect: upsert(dialect, jobs).on_conflict_do_nothing())
-_SAVE = {table: Prepared(partial(_replace, table)) for table in (jobs, runs)}
+_SAVE = {table: Prepared(partial(replace, table=table)) for table in (jobs, runs)}
 _THE_RUN = [column == sa.bindparam(f"its_{column.name}") for column in runs.primary_key]
 
 
@@ -71,7 +64,7 @@ def renew(db: sa.Connection, run: Run, now: float) -> None:
     db.execute(sa.update(jobs).where(mine).values(alive_until=now + rules.LEASE))
 
 
-def finish(db: sa.Connection, ended: Sequence[tuple[Facts, Run]]) -> dict[str, Facts]:
+def finish(db: sa.Connection, ended: Sequence[tuple[Facts, Run]], now: float) -> dict[str, Facts]:
     """Record how runs ended, even those that began while the ledger was away."""
     known = _lock_or_add(db, [job for job, _ in ended])
     for _, run in ended:
@@ -79,7 +72,10 @@ def finish(db: sa.Connection, ended: Sequence[tuple[Facts, Run]]) -> dict[str, F
         if facts.token is None and facts.started_at <= run.started_at:
             facts = rules.started(facts, run)
         if facts.token == run.token:
-            known[run.job] = rules.ended(facts, run.outcome, run.error, run.ended_at or 0)
+            after = rules.ended(facts, run.outcome, run.error, run.ended_at or 0)
+            # Written late, an incident would be over before a watchdog had seen it.
+            is_new = after.incident_at != facts.incident_at
+            known[run.job] = after._replace(incident_at=now) if is_new else after
     _save(db, jobs, known.values())
     _save(db, runs, (run for _, run in ended))
     return known

@@ -51,7 +51,7 @@ class _Attempt:
         self._mark = 0.0
         mode = rules.SAFE if job.safe_to_repeat else rules.UNSAFE
         self._facts = Facts(job.name, job.task or job.name, job.schedule.text, mode)
-        now = stores.now()
+        now = stores.redis.fresh_now()
         # Beat's reading of Redis's clock may be a little ahead of ours.
         due = job.schedule.due(max(now, min(woken_for or 0, now + 1)))
         self.run = Run(job.name, now, secrets.token_hex(8), due, 0, stores.replica)
@@ -120,6 +120,8 @@ class _Attempt:
                 0
             ]
         except Unavailable as error:
+            if self._stores.was_paused(run.job) and not ask.while_paused:
+                return Skip(rules.PAUSED)
             if self._job.safe_to_repeat:
                 return run._replace(
                     start=run.start or rules.previous_due(self._job.schedule, run.due)
@@ -149,7 +151,9 @@ class _Attempt:
 
         now = self._stores.redis.now()
         run = self.run._replace(outcome=outcome, ended_at=now, **details)
-        after = self._stores.record(lambda db: records.finish(db, [(self._facts, run)]))
+        after = self._stores.record(
+            lambda db: records.finish(db, [(self._facts, run)], self._stores.redis.now())
+        )
         if outcome == rules.RAN or not self._job.safe_to_repeat:
             return None
         if after:

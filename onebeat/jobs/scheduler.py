@@ -15,6 +15,7 @@ from onebeat.jobs.stores import Stores
 from onebeat.jobs.upkeep import Upkeep
 from onebeat.jobs.waking import Waker
 from onebeat.presence import Presence
+from onebeat.retention import Retention
 
 log = logging.getLogger("celery.beat")
 
@@ -66,11 +67,12 @@ class _Beat:
         self._app, self._stores = app, current.part(Stores)
         self._publisher = Publisher(current)
         self._waker = Waker(app, self._stores, self._publisher)
-        self._agenda = Agenda(scheduled.values(), self._stores.now())
+        self._agenda = Agenda(scheduled.values(), self._stores.redis.fresh_now())
         self._closed = threading.Event()
         self._passing = threading.Lock()
         threads.repeat("upkeep", Upkeep(self._stores, self._agenda).step, 1, self._closed)
         current.part(Presence).announce("beat")
+        current.part(Retention)
 
     def step(self) -> float:
         """Enqueue one batch of what is due. Returns how long there is until the next."""
@@ -79,7 +81,7 @@ class _Beat:
             return POLL if self._closed.is_set() else self._enqueue()
 
     def _enqueue(self) -> float:
-        now = self._stores.now()
+        now = self._stores.redis.fresh_now()
         try:
             slots = self._agenda.take(now, _BATCH)
             if woken := [slot for slot in slots if slot.entry.mode != rules.PLAIN]:

@@ -1,7 +1,8 @@
 """Where one process keeps its jobs' claims and records."""
 
+import json
 from collections import deque
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Sequence, Set
 from contextlib import suppress
 from typing import TYPE_CHECKING, TypeVar
 
@@ -33,12 +34,6 @@ class Stores:
         """Held while a window is freshly queued or backing off, so that no beat enqueues it."""
         self._unwritten: deque[Callable[[Connection], object]] = deque()
         threads.repeat("records", self._catch_up, 0.5, runtime.closed)
-
-    def now(self) -> float:
-        """A fresh reading of Redis's clock, or the best that we have without it."""
-        with suppress(Unavailable):
-            return self.redis.sync_clock()
-        return self.redis.now()
 
     def record(self, work: "Callable[[Connection], T]") -> T | None:
         """Write to the ledger now, or when it is back."""
@@ -73,6 +68,16 @@ class Stores:
             if delay:
                 self.wakes.take([(name, ABOVE_ALL, 0)], token, delay)
                 self.wakes.confirm([Hold(name, due, self.replica, self.redis.now() + delay)], token)
+
+    def note_paused(self, names: Set[str]) -> None:
+        """Copy the ledger's paused jobs to Redis, so that a pause outlasts the ledger's outage."""
+        with suppress(Unavailable):
+            self.redis.call("SET", self.redis.key("paused"), json.dumps(sorted(names)))
+
+    def was_paused(self, name: str) -> bool:
+        with suppress(Unavailable):
+            return name in json.loads(self.redis.call("GET", self.redis.key("paused")) or "[]")
+        return False
 
     def _catch_up(self) -> None:
         while self._unwritten:

@@ -18,7 +18,6 @@ from onebeat.jobs.job import Job
 from onebeat.jobs.reconnection import keep_reconnecting
 from onebeat.jobs.running import run_window
 from onebeat.jobs.schedules import Interval, Schedule, load
-from onebeat.jobs.stores import Stores
 
 __all__ = ["WindowTask", "host", "keep_reconnecting"]
 
@@ -153,7 +152,7 @@ def _for_function(task: WindowTask, kwargs: dict[str, Any]) -> dict[str, Any]:
 
 def _wait_if_early(schedule: Schedule) -> None:
     """Stock beat sends once, by its own clock. If that runs fast, the window would be lost."""
-    now = runtime.current().part(Stores).now()
+    now = runtime.current().redis.fresh_now()
     coming = schedule.after(now)
     if coming - now <= min(_STOCK_BEATS_LEAD, (coming - schedule.due(now)) / 10):
         time.sleep(coming - now + 0.01)

@@ -20,6 +20,7 @@ class Upkeep:
     def step(self) -> None:
         now = self._stores.redis.now()
         self._agenda.paused = self._ledger.read(records.paused)
+        self._stores.note_paused(self._agenda.paused)
         if self._vouched_at is None:
             self._register(now)
             self._vouched_at = now

@@ -9,12 +9,13 @@ from onebeat.breaker import Breaker
 from onebeat.errors import Unavailable, describe
 from onebeat.ledger import migrations
 from onebeat.ledger.drivers import Work, driver_for
-from onebeat.ledger.schema import identity
+from onebeat.ledger.schema import identity, touch
+from onebeat.threads import within
 
 T = TypeVar("T")
 
 DEADLINE = 5.0
-_MIGRATION_DEADLINE = 60.0
+MIGRATION_DEADLINE = 60.0
 
 
 class Ledger:
@@ -46,18 +47,18 @@ class Ledger:
         """A random name that this ledger was given when it was made."""
         return str(self.read(lambda db: db.scalar(sa.select(identity.c.id))))
 
-    def migrate(self) -> str:
+    def migrate(self, patience: float = DEADLINE) -> str:
         """Create or upgrade the tables, as the first use does. Returns the ledger's revision."""
-        return self.read(migrations.revision)
+        return self._run(migrations.revision, False, DEADLINE, patience)
 
     def close(self) -> None:
         self._breaker.close()
         self._driver.close()
 
-    def _run(self, work: Work[T], write: bool, timeout: float) -> T:
+    def _run(self, work: Work[T], write: bool, timeout: float, patience: float = DEADLINE) -> T:
         self._breaker.check()
         try:
-            self._migrate_once(timeout)
+            self._migrate_once(timeout, patience)
             return self._driver.run(work, write, time.monotonic() + timeout)
         except (sa.exc.DBAPIError, self._driver.dbapi.Error, OSError) as error:
             cause = getattr(error, "orig", error)
@@ -69,13 +70,16 @@ class Ledger:
             self._driver.forget_connections()
             raise self._breaker.trip(error) from None
 
-    def _migrate_once(self, timeout: float) -> None:
+    def _migrate_once(self, timeout: float, patience: float) -> None:
+        """A migration that outlasts the caller's `patience` goes on without it."""
         if not self._migrated:
             if self._driver.run(migrations.are_due, False, time.monotonic() + timeout):
-                self._driver.run(migrations.upgrade, True, time.monotonic() + _MIGRATION_DEADLINE)
+                from onebeat.ledger.migrations.upgrading import upgrade
+
+                deadline = time.monotonic() + MIGRATION_DEADLINE
+                within(patience, lambda: self._driver.run(upgrade, True, deadline))
             self._migrated = True
 
     def _probe(self) -> None:
-        self._migrate_once(DEADLINE)
-        touch = sa.update(identity).values(id=identity.c.id)
-        self._driver.run(lambda db: db.execute(touch).close(), True, time.monotonic() + DEADLINE)
+        self._migrate_once(DEADLINE, MIGRATION_DEADLINE)
+        self._driver.run(touch, True, time.monotonic() + DEADLINE)

@@ -7,7 +7,7 @@ import time
 import weakref
 from collections.abc import Callable
 from pathlib import Path
-from queue import Empty, SimpleQueue
+from queue import Empty, LifoQueue
 from typing import Any, Literal, TypeVar
 
 import sqlalchemy as sa
@@ -45,18 +45,21 @@ class Driver:
     def forget_connections(self) -> None:
         """Make sure that the next work does not wait on a connection that has failed."""
 
-    def _empty_slots(self) -> SimpleQueue[sa.Connection | None]:
-        slots: SimpleQueue[sa.Connection | None] = SimpleQueue()
+    def _empty_slots(self) -> LifoQueue[sa.Connection | None]:
+        slots: LifoQueue[sa.Connection | None] = LifoQueue()
         for _ in range(self.size):
             slots.put(None)
         return slots
 
     def close(self) -> None:
-        for _ in range(self.size):
-            with contextlib.suppress(Empty):
-                if db := self._slots.get_nowait():
-                    db.invalidate()
-                self._slots.put(None)
+        idle = []
+        with contextlib.suppress(Empty):
+            while True:
+                idle.append(self._slots.get_nowait())
+        for db in idle:
+            if db:
+                db.invalidate()
+            self._slots.put(None)
 
     def _connect(self) -> sa.Connection:
         raise NotImplementedError
@@ -142,7 +145,8 @@ class PostgreSQL(Driver):
     size = 4
 
     def __init__(self, url: sa.URL) -> None:
-        super().__init__(url, **({} if "connect_timeout" in url.query else {"connect_timeout": 3}))
+        timeout = url.query.get("connect_timeout", 3)
+        super().__init__(url, connect_timeout=timeout, client_encoding="utf8")
 
     def run(self, work: Work[T], write: bool, deadline: float) -> T:
         return within(deadline - time.monotonic(), lambda: self._insist(work, write, deadline))

@@ -17,6 +17,11 @@ Time = sa.Double[float]()
 identity = sa.Table("onebeat_identity", metadata, sa.Column("id", sa.Text, primary_key=True))
 
 
+def touch(db: sa.Connection) -> None:
+    """A write that changes nothing, to find out whether the ledger takes writes."""
+    db.execute(identity.update().values(id=identity.c.id))
+
+
 def upsert(dialect: str, table: sa.Table) -> Any:
     """An INSERT that has `on_conflict_do_update` and `on_conflict_do_nothing`."""
     if dialect == "sqlite":
@@ -26,6 +31,13 @@ def upsert(dialect: str, table: sa.Table) -> Any:
     from sqlalchemy.dialects import postgresql
 
     return postgresql.insert(table)
+
+
+def replace(dialect: str, table: sa.Table) -> Any:
+    """An INSERT that overwrites the row with the same primary key."""
+    insert = upsert(dialect, table)
+    fields = {c.name: insert.excluded[c.name] for c in table.columns if not c.primary_key}
+    return insert.on_conflict_do_update(index_elements=list(table.primary_key), set_=fields)
 
 
 def partial_index(name: str, *columns: str, where: str) -> sa.Index:

@@ -4,7 +4,7 @@
 --         owner, until  who has the lease, and when it ends (ms)
 --         since         when that lease began (ms)
 --         mark, holder  the mark at which it was confirmed, and for whom
---         seen          when a repeat was last turned away (ms)
+--         seen, wanted  when a repeat was last turned away (ms), and its mark
 -- ARGV  owner, lease (ms), the hash that counts repeats by holder (or ''),
 --       then a mark and a number of repeats for each claim
 --
@@ -21,7 +21,7 @@ for i, key in ipairs(KEYS) do
     answers[i + 1] = claim[2]
     if tally ~= '' then
       redis.call('HINCRBY', tally, claim[2], ARGV[2 * i + 3])
-      redis.call('HSET', key, 'seen', stamp)
+      redis.call('HSET', key, 'seen', stamp, 'wanted', ARGV[2 * i + 2])
     end
   else
     claim = redis.call('HMGET', key, 'owner', 'until')

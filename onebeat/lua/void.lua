@@ -2,10 +2,10 @@
 --
 -- KEYS  the claims, laid out as in take.lua
 --
--- Returns when each last turned a repeat away (ms), or 0.
+-- Returns seen and wanted for each.
 local answers = {}
 for i, key in ipairs(KEYS) do
-  answers[i] = tonumber(redis.call('HGET', key, 'seen')) or 0
+  answers[i] = redis.call('HMGET', key, 'seen', 'wanted')
   redis.call('HDEL', key, 'mark', 'holder', 'owner', 'since', 'until')
 end
 return answers

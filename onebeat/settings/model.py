@@ -12,7 +12,7 @@ def url_of(*schemes: str) -> AfterValidator:
     """Checks a URL's scheme and port. The message never quotes it: it may hold a password."""
 
     def check(url: str) -> str:
-        for one in url.split(";") if url.startswith("sentinel") else [url]:
+        for one in url.split(";") if url.startswith(("sentinel", "amqp", "pyamqp")) else [url]:
             scheme, separator, _ = one.partition("://")
             if not separator or scheme.partition("+")[0] not in schemes:
                 raise ValueError("must begin with " + " or ".join(f"{s}://" for s in schemes))
@@ -47,7 +47,7 @@ class Route(Section):
 class Settings(Section):
     redis_url: Annotated[str, url_of(*REDIS_SCHEMES)]
     database_url: Annotated[str, url_of("sqlite", "postgresql", "postgres")]
-    broker_url: str | None = None
+    broker_url: Annotated[str, url_of(*REDIS_SCHEMES, "amqp", "amqps", "pyamqp")] | None = None
     app_database_url: str | None = None
     sentinel_master: str | None = None
     sentinel_password: str | None = None

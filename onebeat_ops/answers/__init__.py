@@ -6,9 +6,9 @@ down, except `status`, which says so. With Redis down, repeat counts are the led
 
 from onebeat_ops.answers.accepted import Accepted, Attempt, Delivery
 from onebeat_ops.answers.backlog import Backlog, Failed, FailedDelivery, backlog, failed
+from onebeat_ops.answers.counts import Count
 from onebeat_ops.answers.firing import Firing, firing
 from onebeat_ops.answers.history import Silenced, history, key_of_alert, latest_keys, silenced
-from onebeat_ops.answers.reading import Count, now
 from onebeat_ops.answers.status import Replica, Status, Store, replicas, status
 from onebeat_ops.answers.timeline import Event, Timeline, timeline
 
@@ -33,7 +33,6 @@ __all__ = [
     "history",
     "key_of_alert",
     "latest_keys",
-    "now",
     "replicas",
     "silenced",
     "status",

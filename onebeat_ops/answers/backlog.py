@@ -8,7 +8,7 @@ import sqlalchemy as sa
 from alerts.records import RETRY_FOR
 from alerts.tables import FAILED, PENDING, alerts, deliveries
 from onebeat.runtime import Runtime
-from onebeat_ops.answers.reading import Count
+from onebeat_ops.answers.counts import Count
 
 MOST_COUNTED = 10_000
 

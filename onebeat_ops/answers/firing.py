@@ -12,7 +12,7 @@ from onebeat.runtime import Runtime
 from onebeat.severities import NAMES
 from onebeat_ops.answers import accepted
 from onebeat_ops.answers.accepted import Accepted
-from onebeat_ops.answers.reading import Count, now
+from onebeat_ops.answers.counts import Count
 
 MOST_COUNTED = 10_000
 _NEWEST = 2_000
@@ -29,7 +29,7 @@ class Firing:
 
 def firing(runtime: Runtime, limit: int = 50) -> Firing:
     """Past `MOST_COUNTED`, the list is chosen from the newest and those that end soonest."""
-    moment = now(runtime)
+    moment = runtime.redis.fresh_now()
     by_level, ids = runtime.ledger.read(lambda db: _open_windows(db, moment, limit))
     by_severity = {NAMES[level]: by_level.get(level, 0) for level in sorted(NAMES, reverse=True)}
     count = Count.up_to(MOST_COUNTED, sum(by_level.values()))

@@ -11,7 +11,6 @@ from onebeat.runtime import Runtime
 from onebeat_ops.answers import accepted
 from onebeat_ops.answers.accepted import Accepted, Delivery
 from onebeat_ops.answers.history import Silenced, alert_ids, held_back
-from onebeat_ops.answers.reading import now
 
 _REASONS = {
     "first": "no window at this severity was open",
@@ -64,7 +63,7 @@ def timeline(runtime: Runtime, key: str, limit: int = 10) -> Timeline | None:
     """The story of the latest `limit` alerts with `key`, or None if the ledger has none."""
     if not key.isprintable():
         return None
-    moment = now(runtime)
+    moment = runtime.redis.fresh_now()
     ids = alert_ids(runtime, key, limit + 1)
     alerts = accepted.read(runtime, ids[:limit], with_attempts=True)
     silenced = held_back(runtime, key, limit)

@@ -87,7 +87,7 @@ def retry(channel: str | None, alert_id: str | None, as_json: bool) -> None:
         raise Mistake(f"there is no channel named {channel!r}{suggest(channel, list(known))}")
     if alert_id and not answers.key_of_alert(runtime, alert_id):
         raise Mistake(f"the ledger has no alert with the id {alert_id!r}")
-    answers.now(runtime)  # Sets the clock by which they fall due.
+    runtime.redis.fresh_now()  # Sets the clock by which they fall due.
     count = failures.retry(runtime, alert_id, channel)
     if as_json:
         terminal.show_json({"queued": count})

@@ -63,7 +63,9 @@ def migrate(as_json: bool) -> None:
 
     Workers and beats do this too as they start, and any number may do it at once.
     """
-    revision = options.start().ledger.migrate()
+    from onebeat.ledger import MIGRATION_DEADLINE
+
+    revision = options.start().ledger.migrate(MIGRATION_DEADLINE)
     if as_json:
         terminal.show_json({"revision": revision})
     else:

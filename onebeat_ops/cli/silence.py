@@ -13,7 +13,7 @@ from onebeat_ops.cli.mistakes import Mistake, refusing
 from onebeat_ops.cli.options import examples
 
 if TYPE_CHECKING:
-    from alerts.silences import Matcher, Silence
+    from alerts.silences import Silence
 
 
 def _time(text: str) -> float:
@@ -68,9 +68,8 @@ def add(
         raise Mistake("give the silence an end, with either --for or --until")
     runtime = options.start()
     from alerts import silences
-    from onebeat_ops import answers
 
-    now = answers.now(runtime)
+    now = runtime.redis.fresh_now()
     ends_at = now + length if length else until or 0
     if not now < ends_at <= now + durations.LONGEST:
         raise Mistake(f"--until must be in the next ten years; it is {terminal.moment(now)} UTC")
@@ -93,9 +92,8 @@ def list_(ended_too: bool, as_json: bool) -> None:
     """List the silences that have yet to end."""
     runtime = options.start()
     from alerts import silences
-    from onebeat_ops import answers
 
-    now = answers.now(runtime)
+    now = runtime.redis.fresh_now()
     found = runtime.ledger.read(lambda db: silences.ending_after(db, 0 if ended_too else now))
     if as_json:
         terminal.show_json(found)
@@ -110,9 +108,8 @@ def end(silence_id: str, as_json: bool) -> None:
     """End a silence now. The start of its ID is enough."""
     runtime = options.start()
     from alerts import silences
-    from onebeat_ops import answers
 
-    now = answers.now(runtime)
+    now = runtime.redis.fresh_now()
     standing = runtime.ledger.read(lambda db: silences.ending_after(db, now))
     meant = [one for one in standing if one.id.startswith(silence_id.strip().lower())]
     if len(meant) != 1:
@@ -136,13 +133,7 @@ def show(found: Sequence["Silence"], now: float) -> None:
 
 
 def _holds(silence: "Silence") -> str:
-    return ", ".join(f"{m.name}{_operator(m)}{m.value}" for m in silence.matchers)
-
-
-def _operator(matcher: "Matcher") -> str:
-    if matcher.regex:
-        return "=~" if matcher.equal else "!~"
-    return "=" if matcher.equal else "!="
+    return ", ".join(map(str, silence.matchers))
 
 
 def _login() -> str:

@@ -12,7 +12,7 @@ from onebeat import app_database as database
 from onebeat.claims import Claims
 from onebeat.durations import spell
 from onebeat.errors import SettingsError, Unavailable
-from onebeat.ledger.schema import identity
+from onebeat.ledger.schema import touch
 from onebeat.redis_client import Redis
 from onebeat.runtime import Runtime
 from onebeat.settings import Settings
@@ -68,8 +68,7 @@ def broker(runtime: Runtime) -> str:
 
 def ledger(runtime: Runtime) -> str:
     revision = runtime.ledger.migrate()
-    touch = sa.update(identity).values(id=identity.c.id)
-    runtime.ledger.write(lambda db: db.execute(touch).close())
+    runtime.ledger.write(touch)
     return f"the ledger takes writes, and is at revision {revision}"
 
 

@@ -6,7 +6,6 @@ from datetime import UTC, datetime
 import flask
 from flask import abort, request
 
-from alerts.silences import Matcher
 from onebeat import runtime
 from onebeat.durations import spell
 from onebeat.errors import Unavailable
@@ -88,12 +87,6 @@ def clock(seconds: float, form: str = "%Y-%m-%d %H:%M:%S UTC") -> str:
 def roughly(seconds: float) -> str:
     """To the second within a minute, and to the minute after, so that a wall does not flicker."""
     return spell(max(round(seconds), 0) if seconds < 60 else round(seconds / 60) * 60)
-
-
-@routes.app_template_filter()
-def condition(matcher: Matcher) -> str:
-    operator = ("!=", "=", "!~", "=~")[2 * matcher.regex + matcher.equal]
-    return f"{matcher.name}{operator}{matcher.value}"
 
 
 routes.add_app_template_filter(spell)

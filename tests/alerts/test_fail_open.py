@@ -221,6 +221,23 @@ def test_a_repeat_that_finds_the_ledger_back_yields_to_a_send_in_flight(
     assert len(receiver.requests) == 1
 
 
+def test_an_alert_that_returns_while_its_resolve_waits_for_the_ledger_is_sent(
+    cut_site, postgres_proxy, redis_server, receiver, sql, states
+):
+    alerts.send("service_down", subject="api")
+    wait_for(lambda: states() == ["delivered"])
+    postgres_proxy.cut()
+    assert alerts.resolve("service_down", subject="api").status == "accepted"
+    alerts.send("service_down", subject="api")
+    receiver.wait_for_alerts(2)
+
+    postgres_proxy.resume()
+    cut_site.beat()
+    wait_for(lambda: not redis_server.client.keys("onebeat:spool:*"), what="the sweep")
+    assert sql("select count(*) from onebeat_alerts where is_resolve") == [(0,)]
+    assert alerts.resolve("service_down", subject="api").status == "accepted"
+
+
 def test_a_delivery_that_the_ledger_missed_is_not_repeated(
     cut_site, postgres_proxy, redis_server, receiver, sql, states
 ):

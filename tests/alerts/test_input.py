@@ -81,6 +81,12 @@ def test_one_bad_alert_loses_none_of_the_others(site, receiver):
     assert sorted(each["subject"] for each in receiver.wait_for_alerts(3)) == ["1", "2", "3"]
 
 
+def test_an_id_used_twice_in_a_batch_is_one_event(any_site):
+    any_site.activate()
+    outcomes = alerts.send_many([Alert("a", 1, id="x"), Alert("a", 2, id="x"), Alert("b")])
+    assert [each.status for each in outcomes] == ["accepted", "duplicate", "accepted"]
+
+
 def test_an_alert_with_no_channel_is_a_mistake(site):
     site.configure(webhook_url=None)
     site.activate()

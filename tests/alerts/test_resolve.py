@@ -103,7 +103,7 @@ def test_a_silence_opens_no_window_and_spares_a_p0_that_it_does_not_name(any_sit
 
 def test_a_repeat_that_a_stale_claim_dropped_is_raised_again(site, redis_server, receiver):
     site.activate()
-    alerts.send("service_down", subject="api")
+    alerts.send("service_down", subject="api", severity="P1")
     with Proxy(redis_server.url) as partition:
         partition.cut()
         resolve = 'import alerts; alerts.resolve("service_down", subject="api")'
@@ -111,6 +111,7 @@ def test_a_repeat_that_a_stale_claim_dropped_is_raised_again(site, redis_server,
     assert alerts.send("service_down", subject="api").status == "duplicate"
     site.beat()
     wait_for(lambda: story(receiver) == ["firing", "resolved", "firing"])
+    assert [each["severity"] for each in receiver.alerts()] == ["P1", "P2"]
 
 
 def test_a_claim_that_a_snapshot_brings_back_is_freed_again(site, redis_server, receiver):

@@ -1,7 +1,7 @@
 import time
 
 import alerts
-from alerts import Alert, retention
+from alerts import Alert, retention, standing
 from onebeat import runtime
 from tests.rig import Answer, wait_for
 
@@ -24,6 +24,14 @@ def test_pruning_spares_open_windows_and_undelivered_alerts(any_site, receiver, 
     assert [prune(days_later=31) for _ in range(3)] == [3, 2, 0]
     assert sorted(sql("select kind from onebeat_alerts")) == [("open",), ("undelivered",)]
     assert sql("select count(*) from onebeat_windows") == [(len(states()),)] == [(2,)]
+
+
+def test_pruning_spares_a_window_that_its_source_keeps_open(any_site, states):
+    any_site.activate()
+    outcome, current = alerts.send("a", 1), runtime.current()
+    wait_for(lambda: states() == ["delivered"])
+    standing.keep_open(current, [("1:a:1", outcome.id, time.time() + 2 * DAY)])
+    assert current.ledger.write(lambda db: retention.prune(db, time.time() + DAY, 10)) == 0
 
 
 def test_a_beat_prunes_by_itself(site, sql, states):

@@ -20,7 +20,7 @@ MAIL = {"type": "email", "host": "127.0.0.1", "from": "a@example.com", "to": "b@
     ("table", "complaint"),
     [
         ({"url": URL}, "ops.type: is required"),
-        ({"type": "slak"}, "ops.type: unknown type (did you mean slack?)"),
+        ({"type": "slak"}, "webhook (did you mean slack?)"),
         ({"type": "slack"}, "ops.url: is required"),
         ({"type": "slack", "url": "hush"}, "ops.url: must be a URL"),
         ({"type": "slack", "url": "${NOT_SET}"}, "NOT_SET is not set"),

@@ -56,13 +56,13 @@ def test_a_late_reply_is_never_taken_for_the_next_one(redis_server):
         assert redis.call("ECHO", "fresh") == "fresh"
 
 
-def test_only_the_owner_confirms_renews_or_releases_a_claim(redis_server):
+def test_only_the_owner_confirms_or_releases_a_claim(redis_server):
     with client(redis_server.url) as redis:
         claims = Claims(redis, "test")
         assert claims.take([("x", 1, 1)], "a", 60) == [MINE]
         hold = Hold("x", 1, "holder", redis.now() + 60)
-        assert claims.confirm([hold], "b") == claims.renew(["x"], "b", 1) == [False]
-        assert claims.release(["x"], "b") == [False]
+        assert claims.confirm([hold], "b") == [False]
+        claims.release(["x"], "b")
         assert claims.take([("x", 1, 1)], "b", 60) == [THEIRS]
 
         assert claims.confirm([hold], "a") == [True]

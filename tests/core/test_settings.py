@@ -1,6 +1,6 @@
 import pytest
 
-from onebeat import SettingsError, durations, settings
+from onebeat import SettingsError, durations, errors, settings
 
 STORES = 'redis_url = "redis://localhost"\ndatabase_url = "sqlite:///ledger.db"\n'
 
@@ -38,6 +38,11 @@ def test_what_is_no_duration_is_refused(written):
         durations.seconds(written)
 
 
+def test_passwords_in_urls_are_hidden():
+    text = "redis://:p@ss@host/0 and unix:///r.sock?db=1&password=hunter2&x=1"
+    assert errors.redact(text) == "redis://:***@host/0 and unix:///r.sock?db=1&password=***&x=1"
+
+
 def test_a_file_from_windows_works(load):
     text = STORES + '[kinds.a]\nseverity = " p1"\nwindow = "30 Minutes"\n'
     kind = load(text.replace("\n", "\r\n"), "utf-8-sig").kinds["a"]
@@ -64,6 +69,7 @@ def test_the_environment_overrides_and_fills_in(load, monkeypatch, tmp_path):
         (STORES + "[kinds.a]\nwindow = 'soon'", "kinds.a.window: 'soon' is not a duration"),
         (STORES + "[[routes]]\nchannels = 'opz'", "routes.0.channels: there is no channel named"),
         (STORES.replace(":///", "://"), "database_url: needs three slashes"),
+        (STORES + "broker_url = 'amqp://u:hunter2/x@h'", "broker_url: has a malformed host"),
         (STORES + "retention = 30", "retention: must be an hour or more"),
         (STORES + "[kinds.a]\nnamespace = 'x'", "a top-level key goes above the first [table]"),
         (STORES + "[kinds.a]\nwindow = 30m", "text needs straight quotes"),

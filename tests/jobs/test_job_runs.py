@@ -8,9 +8,11 @@ from dataclasses import replace
 import pytest
 
 from onebeat import runtime
-from onebeat.jobs import Job, current_window, prune, report, rules, run
+from onebeat.jobs import Job, current_window, report, rules, run, troubles
+from onebeat.jobs.report import prune
 from onebeat.jobs.running import run_window
 from onebeat.jobs.schedules import Interval
+from onebeat.jobs.stores import Stores
 from tests.jobs.project import runs, statuses
 from tests.rig import wait_for
 
@@ -130,6 +132,30 @@ def test_without_the_ledger_a_safe_job_runs_and_is_recorded_later(
     wait_for(lambda: runtime.current().ledger.up and runs("tidy"))
     assert [record.outcome for record in runs("tidy")] == ["ran"]
     assert run(unsafe)["outcome"] == "ran"
+
+
+def test_a_pause_outlasts_an_outage_of_the_ledger(site, postgres_proxy, safe):
+    site.configure(database_url=postgres_proxy.url)
+    runtime.current().part(Stores).note_paused({"tidy"})
+    postgres_proxy.cut()
+    assert reason(run(safe)) == rules.PAUSED
+
+
+def test_a_failure_that_is_recorded_late_is_still_reported(site, postgres_proxy, unsafe, clock):
+    def fail_without_the_ledger():
+        postgres_proxy.cut()
+        raise RuntimeError("half billed")
+
+    site.configure(database_url=postgres_proxy.url)
+    with pytest.raises(RuntimeError):
+        run(replace(unsafe, work=fail_without_the_ledger))
+    clock.set(HOUR + 60)
+    postgres_proxy.resume()
+    current = runtime.current()
+    wait_for(lambda: current.ledger.up and runs("meter")[0].outcome == "failed")
+    assert run(unsafe)["outcome"] == "ran"
+    found = current.ledger.read(lambda db: troubles.find(db, current.redis.now()))
+    assert [trouble for trouble, _ in found] == [rules.FAILED]
 
 
 def test_a_failed_safe_job_backs_off_longer_each_time(safe, work, clock):

@@ -50,17 +50,18 @@ def test_a_job_that_keeps_failing_is_reported_once_and_resolved(project, site, r
     wait_for(lambda: monitor.requests, what="a heartbeat")
 
     fail = site.write("fail", "")
-    alerts = receiver.wait_for_alerts(2, "onebeat_job_failed")
+    alerts = receiver.wait_for_alerts(3, "onebeat_job_failed")
     assert all("the disk is full" in alert["body"] for alert in alerts)
     quiet_from = time.time() + 1
-    holds_for(lambda: sorted(told(receiver, "onebeat_job_failed")) == ["meter", "tidy"], 5)
+    everyone = ["checks.disk", "meter", "tidy"]  # The first only has a name like a check's.
+    holds_for(lambda: sorted(told(receiver, "onebeat_job_failed")) == everyone, 5)
     assert monitor.requests[-1].time < quiet_from
 
     pings = len(monitor.requests)
     fail.unlink()
-    receiver.wait_for_alerts(2, "onebeat_job_failed", "alert.resolved")
+    receiver.wait_for_alerts(3, "onebeat_job_failed", "alert.resolved")
     wait_for(lambda: len(monitor.requests) > pings, what="the heartbeat's return")
-    assert len(told(receiver, "onebeat_job_failed")) == 2
+    assert len(told(receiver, "onebeat_job_failed")) == 3
 
 
 def test_a_crash_is_reported_though_the_job_is_retaken_at_once(project, site, receiver):
@@ -69,6 +70,24 @@ def test_a_crash_is_reported_though_the_job_is_retaken_at_once(project, site, re
     site.worker(), site.beat(), site.beat()
     receiver.wait_for_alerts(1, "onebeat_job_crashed", "alert.resolved", timeout=45)
     assert told(receiver, "onebeat_job_crashed") == ["tidy"]
+
+
+@pytest.mark.parametrize(("kind", "limit"), [("timed_out", 2), ("stuck", None)])
+def test_a_run_that_hangs_is_reported(project, site, receiver, kind, limit):
+    project(f"""{INSTALLED}
+    import time
+    from onebeat.jobs import troubles
+    troubles._STUCK_AFTER = 2 if {limit} is None else 900
+
+    @app.task(name="hangs", base=onebeat.WindowTask, safe_to_repeat=True, time_limit={limit})
+    def hangs():
+        while True:
+            time.sleep(0.1)
+
+    app.conf.beat_schedule["hangs"] = {{"task": "hangs", "schedule": 1}}
+    """)
+    site.replicas(1)
+    assert receiver.wait_for_alerts(1, f"onebeat_job_{kind}", timeout=45)[0]["subject"] == "hangs"
 
 
 def test_no_worker_is_one_alert_and_an_unserved_queue_is_overdue(project, site, receiver):

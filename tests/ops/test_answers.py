@@ -34,7 +34,7 @@ def story(kind, subject, last):
 
 
 def silence(current, kind, seconds=600):
-    now = answers.now(current)
+    now = current.redis.fresh_now()
     new = silences.new([silences.Matcher("kind", kind)], "moving", "someone", now, now + seconds)
     current.ledger.write(lambda db: silences.save(db, new))
     return new

@@ -1,4 +1,4 @@
-"""Alembic's entry point, run by `migrations.upgrade`."""
+"""Alembic's entry point, run by `upgrading.upgrade`."""
 
 from alembic import context
 

@@ -4,21 +4,17 @@ import contextlib
 import json
 import time
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 
 import flask
-import sqlalchemy as sa
 from flask import Response, abort, request
 
 import alerts
-from alerts import resolution, tables
-from alerts.admission import BATCH, LEDGER_DEADLINE
-from alerts.memory import Memory
-from alerts.tables import windows
+from alerts import resolution, standing
+from alerts.admission import BATCH
 from onebeat import runtime as process
 from onebeat.errors import Unavailable
 from onebeat.runtime import Runtime
-from onebeat_ops import answers
 from onebeat_ops.web.alertmanager import events
 from onebeat_ops.web.alertmanager.events import Event
 from onebeat_ops.web.alertmanager.wire import cause
@@ -26,18 +22,6 @@ from onebeat_ops.web.alertmanager.wire import cause
 _MISTAKES_NAMED = 5
 # How long a repeat shows that its event is still firing, if it names no end, and at most.
 _VOUCHES_FOR, _VOUCHES_AT_MOST = 300, 3600
-
-_FIRING = sa.select(windows.c.key, windows.c.alert_id, tables.alerts.c.accepted_at).where(
-    windows.c.key.in_(sa.bindparam("keys", expanding=True)),
-    windows.c.firing,
-    tables.alerts.c.id == windows.c.alert_id,
-)
-_KEEP_OPEN = (
-    windows.update()
-    .where(windows.c.key == sa.bindparam("own"), windows.c.alert_id == sa.bindparam("event"))
-    .where(windows.c.firing, windows.c.ends_at < sa.bindparam("until"))
-    .values(ends_at=sa.bindparam("until"))
-)
 
 
 def post_alerts() -> Response:
@@ -90,32 +74,24 @@ def _raise(runtime: Runtime, firing: Sequence[Event]) -> list[str]:
 def _keep_firing(runtime: Runtime, repeated: Sequence[Event]) -> None:
     """An event is sent once, so no new window would keep it among the firing alerts."""
     now = runtime.redis.now()
-    rows = [
-        {
-            "own": event.key,
-            "event": event.alert.id,
-            "until": min(event.ends_at or now + _VOUCHES_FOR, now + _VOUCHES_AT_MOST),
-        }
-        for event in sorted(repeated, key=lambda event: event.key)  # As admission locks them.
+    ends = [
+        (
+            event.key,
+            str(event.alert.id),
+            min(event.ends_at or now + _VOUCHES_FOR, now + _VOUCHES_AT_MOST),
+        )
+        for event in repeated
     ]
     with contextlib.suppress(Unavailable):
-        for start in range(0, len(rows), BATCH):
-            _keep_open(runtime, rows[start : start + BATCH])
-
-
-def _keep_open(runtime: Runtime, rows: Sequence[Mapping[str, object]]) -> None:
-    runtime.ledger.write(lambda db: db.execute(_KEEP_OPEN, rows).close(), LEDGER_DEADLINE)
+        standing.keep_open(runtime, ends)
 
 
 def _resolve(runtime: Runtime, resolves: Sequence[Event]) -> list[str]:
     """Fails without the ledger, which alone can tell whether a newer firing would be ended."""
-    at, keys = answers.now(runtime), {"keys": [event.key for event in resolves]}
+    at = runtime.redis.fresh_now()
     try:
-        rows = runtime.ledger.read(lambda db: db.execute(_FIRING, keys).all(), LEDGER_DEADLINE)
-        firing = {key: facts for key, *facts in rows}
+        firing = standing.firing(runtime, [event.key for event in resolves])
         ended = sorted({e.key for e in resolves if e.key in firing and e.ends(*firing[e.key])})
-        for key in ended:
-            runtime.part(Memory).forget(key)
         # As of `at`, so that it spares what another replica has accepted since the read.
         sent = resolution.close(runtime, ended, at, late=True) if ended else {}
     except Unavailable:

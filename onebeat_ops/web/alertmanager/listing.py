@@ -29,7 +29,7 @@ class _Listed:
 def get_alerts() -> Response:
     runtime, matchers = process.current(), filters()
     receiver = pattern(request.args["receiver"]) if request.args.get("receiver") else None
-    now = answers.now(runtime)
+    now = runtime.redis.fresh_now()
     found = {one.message.key: one for one in (*_held(runtime, now), *_firing(runtime, now))}
     return flask.jsonify(
         [

@@ -11,7 +11,6 @@ from alerts import silences
 from alerts.message import Message
 from alerts.silences import Matcher, Silence
 from onebeat import runtime
-from onebeat_ops import answers
 from onebeat_ops.web.alertmanager.wire import Body, Moment, cause, filters, timestamp
 
 # As in Alertmanager, a silence that would hold this is refused: it is a typo that holds everything.
@@ -36,7 +35,7 @@ class _Posted(Body):
 
 def post_silence() -> Response:
     """One with an id replaces that silence, and gets a new id."""
-    now = answers.now(runtime.current())
+    now = runtime.current().redis.fresh_now()
     try:
         posted = _Posted.model_validate_json(request.get_data())
         silence = _silence_of(posted, now)
@@ -54,16 +53,16 @@ def post_silence() -> Response:
 
 
 def get_silences() -> Response:
-    wanted, now = set(filters()), answers.now(runtime.current())
+    wanted, now = set(filters()), runtime.current().redis.fresh_now()
     return flask.jsonify([_shown(one, now) for one in _all() if wanted <= set(one.matchers)])
 
 
 def get_silence(silence_id: UUID) -> Response:
-    return flask.jsonify(_shown(_find(str(silence_id)), answers.now(runtime.current())))
+    return flask.jsonify(_shown(_find(str(silence_id)), runtime.current().redis.fresh_now()))
 
 
 def delete_silence(silence_id: UUID) -> Response:
-    silence, now = _find(str(silence_id)), answers.now(runtime.current())
+    silence, now = _find(str(silence_id)), runtime.current().redis.fresh_now()
     runtime.current().ledger.write(lambda db: silences.end(db, silence.id, now))
     return Response()
 

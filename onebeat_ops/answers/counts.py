@@ -1,10 +1,6 @@
-"""What the answers share: the clock, and counts that stop early."""
+"""Counts that stop early, so that an answer's work does not grow with the ledger."""
 
-import contextlib
 from dataclasses import dataclass
-
-from onebeat.errors import Unavailable
-from onebeat.runtime import Runtime
 
 
 @dataclass(frozen=True)
@@ -20,10 +16,3 @@ class Count:
 
     def __str__(self) -> str:
         return f"{self.number:,}" if self.exact else f"over {self.number:,}"
-
-
-def now(runtime: Runtime) -> float:
-    """Redis's clock, by which the ledger's times were written, or ours if Redis is down."""
-    with contextlib.suppress(Unavailable):
-        runtime.redis.sync_clock()
-    return runtime.redis.now()
