@@ -29,6 +29,8 @@ def send_many(alerts: Iterable[Alert]) -> list[Outcome]:
 
     If one is bad, the others are still raised, and then the error names its position.
     """
+    if isinstance(alerts, Alert):  # A tuple, which would pass for a batch.
+        raise TypeError("send_many takes several alerts, as in send_many([alert])")
     return admit(alerts)
 
 

@@ -29,12 +29,13 @@ class Acceptance:
         """The outcome for each key. `owner` may have the lease on its claim."""
         now = self._redis.now()
         entries = [self._entry(raised, now) for raised in batch]
+        was_up = self._ledger.up
         try:
             return self.commit(entries, owner)
         except Unavailable:
             from alerts.delivery.direct import Direct
 
-            return self._runtime.part(Direct).deliver(entries, owner)
+            return self._runtime.part(Direct).deliver(entries, owner, in_doubt=was_up)
 
     def commit(self, entries: Sequence[Entry], owner: str) -> dict[str, Outcome]:
         """Raises `Unavailable` only if the ledger is."""

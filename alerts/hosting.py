@@ -47,6 +47,7 @@ def install(app: "Celery[Any]") -> None:
     from celery import signals
 
     from alerts.delivery import wakeup
+    from alerts.delivery.standby import Standby
     from onebeat.presence import Presence
 
     queue = wakeup.queue(runtime.current().settings)
@@ -60,10 +61,10 @@ def install(app: "Celery[Any]") -> None:
     def announce_worker(sender: Any, **_: Any) -> None:
         if sender.app is app:
             current = runtime.current()
-            key_prefix = app.conf.broker_transport_options.get("global_keyprefix", "")
-            current.part(Presence).announce(
-                "worker", key_prefix if current.settings.channels else None
-            )
+            current.part(Presence).announce("worker")
+            if current.settings.channels:
+                key_prefix = app.conf.broker_transport_options.get("global_keyprefix", "")
+                current.part(Standby).offer("worker", key_prefix)
 
     def warm_up(sender: Any, **_: Any) -> None:
         """Before the pool forks, so that no child pays for imports with an alert waiting."""

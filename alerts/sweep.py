@@ -7,6 +7,7 @@ from alerts import failures, repeats, resolution, stale_claims, watchdog
 from alerts.acceptance import Acceptance
 from alerts.delivery import spool
 from alerts.delivery.courier import Courier
+from alerts.delivery.standby import Standby
 from onebeat.presence import Presence
 from onebeat.retention import Retention, drain
 from onebeat.runtime import Runtime
@@ -26,7 +27,8 @@ class Sweep:
             (partial(failures.expire_unknown, runtime), 60),
         ]
         if runtime.settings.channels:
-            runtime.part(Presence).announce("sweep", address="")
+            runtime.part(Presence).announce("sweep")
+            runtime.part(Standby).offer("sweep")
             steps += [
                 (partial(runtime.part(Courier).take_overdue, OVERDUE), 0.25),
                 (self._catch_up, 0.5),

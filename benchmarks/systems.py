@@ -67,7 +67,7 @@ class Onebeat(System):
         self.site.activate()
 
     def _wait_for(self, role: str) -> None:
-        wait_for(lambda: self.redis.client.pubsub_numsub(f"onebeat:alive:{role}")[0][1])
+        wait_for(lambda: self.redis.client.pubsub_channels(f"onebeat:alive:{role}:*"))
 
     def send(self, kind, subject):
         alerts.send(kind, subject=subject, title=f"Builder {subject} is low")

@@ -1,8 +1,4 @@
-"""Signs of life: which workers, beats and sweeps are running, and on which ledger.
-
-A role is alive while its key is fresh and someone is subscribed to the channel of the same name.
-The subscription ends at once with a killed process; the key ends for one that hangs.
-"""
+"""Signs of life: which workers, beats and sweeps are running, and on which ledger."""
 
 import contextlib
 import json
@@ -10,7 +6,6 @@ import os
 from dataclasses import dataclass
 
 from onebeat.errors import Unavailable
-from onebeat.redis_client import Redis
 from onebeat.runtime import Runtime
 from onebeat.threads import repeat
 
@@ -33,37 +28,25 @@ class Presence:
 
     def __init__(self, runtime: Runtime) -> None:
         self._runtime = runtime
-        self._roles: dict[str, str | None] = {}
-        self._subscriptions: dict[str, Redis] = {}
-        self._ledger: str | None = None
+        self._roles: set[str] = set()
 
-    def announce(self, role: str, address: str | None = None) -> None:
-        """Take up `role`. With an `address`, callers will leave their alerts to it."""
+    def announce(self, role: str) -> None:
         if role not in self._roles:
-            self._roles[role] = address
-            self._subscriptions[role] = Redis(self._runtime.settings, "Redis pub/sub")
+            self._roles.add(role)
             repeat("presence", lambda: self._renew(role), 1, until=self._runtime.closed)
 
     def close(self) -> None:
         redis = self._runtime.redis
-        for role, subscription in self._subscriptions.items():
-            subscription.close()
-            with contextlib.suppress(Unavailable):
+        with contextlib.suppress(Unavailable):
+            for role in self._roles:
                 redis.call("HDEL", redis.key("processes"), _name(self._runtime, role))
 
-    def abandon(self) -> None:
-        for subscription in self._subscriptions.values():
-            subscription.abandon()
-
     def _renew(self, role: str) -> None:
-        redis = self._runtime.redis
-        facts = [self._runtime.replica, role, os.getpid(), self._ledger, redis.sync_clock()]
-        redis.call("HSET", redis.key("processes"), _name(self._runtime, role), json.dumps(facts))
-        if (address := self._roles[role]) is not None:
-            redis.call("SET", redis.key(f"alive:{role}"), address, "EX", LAPSE)
-            self._subscriptions[role].call("SUBSCRIBE", redis.key(f"alive:{role}"))
-        if self._ledger is None:  # Last, so that a ledger that hangs delays no sign of life.
-            self._ledger = self._runtime.ledger.identity()
+        runtime, redis = self._runtime, self._runtime.redis
+        facts = [runtime.replica, role, os.getpid(), runtime.ledger.known_as, redis.sync_clock()]
+        redis.call("HSET", redis.key("processes"), _name(runtime, role), json.dumps(facts))
+        if not runtime.ledger.known_as:  # Last, so that a ledger that hangs delays no sign of life.
+            runtime.ledger.identity()
 
 
 def processes(runtime: Runtime) -> list[Process]:

@@ -87,6 +87,5 @@ def read(settings: Settings) -> ReconcileSettings:
     if settings.reconcile is None:
         raise SettingsError("reconcile: the settings have no [reconcile] table")
     own = parse(ReconcileSettings, settings.reconcile, "reconcile")
-    if not settings.app_database_url:
-        raise SettingsError("app_database_url: is required by reconcile")
+    settings.require_app_database("reconcile")
     return own

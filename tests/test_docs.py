@@ -30,7 +30,11 @@ def blocks(language, pages=PAGES):
 @pytest.mark.parametrize("code", blocks("python"))
 def test_a_python_example_runs(site, receiver, code):
     site.write("example.py", code)
-    done = site.run("python", "example.py", env={"OPS_WEBHOOK_URL": receiver.url})
+    done = site.run(
+        "python",
+        "example.py",
+        env={"OPS_WEBHOOK_URL": receiver.url, "LEDGER_URL": site.settings["database_url"]},
+    )
     assert "Traceback" not in done.stderr
 
 

@@ -55,8 +55,8 @@ def _load(settings: Settings, name: str) -> Check:
     if not (0 < len(name) <= LONGEST_KIND and name.isprintable()):
         raise SettingsError(f"checks: a name must be 1 to {LONGEST_KIND} printable characters")
     check = sections.parse(_type_of(table, place), table, place)
-    if "query" in table and not settings.app_database_url:
-        raise SettingsError(f"app_database_url: is required by the query of {place}")
+    if "query" in table:
+        settings.require_app_database(f"the query of {place}")
     return check
 
 

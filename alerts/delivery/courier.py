@@ -100,7 +100,7 @@ class Courier:
             return _TICK
         if self._woken:  # Look once more: callers sent no message while the flag was up.
             self._woken = False
-            self._meanwhile(lambda: wakeup.fall_asleep(self._runtime.redis))
+            self._meanwhile(lambda: wakeup.fall_asleep(self._runtime))
             return 0
         if self._recorder.under_way:
             return _TICK

@@ -28,7 +28,9 @@ log = logging.getLogger(__name__)
 
 CAPACITY = 50_000
 _CALLER_WAITS = 0.8
-_TICK = 0.1
+_TICK = 0.05
+# The write that just failed may have gone through. A ledger that is back by then settles it.
+_DOUBT = 0.3
 
 
 @dataclass(eq=False)
@@ -60,9 +62,10 @@ class Direct:
         self._exit = ExitHold(lambda _: any(p.due or p.sending for p in self._waiting()))
         spawn("direct", self._run)
 
-    def deliver(self, entries: Sequence[Entry], owner: str) -> dict[str, Outcome]:
+    def deliver(self, entries: Sequence[Entry], owner: str, in_doubt: bool) -> dict[str, Outcome]:
         """Send `entries`, and wait a moment for the channels. What fails is still tried."""
-        parcels = [self._add(entry, owner) for entry in entries]
+        due_at = time.monotonic() + _DOUBT * in_doubt
+        parcels = [self._add(entry, owner, due_at) for entry in entries]
         self._bell.set()
         self._exit.hold()
         deadline, outcomes = time.monotonic() + _CALLER_WAITS, {}
@@ -83,9 +86,9 @@ class Direct:
         with self._lock:
             return list(self._parcels)
 
-    def _add(self, entry: Entry, owner: str) -> _Parcel:
+    def _add(self, entry: Entry, owner: str, due_at: float) -> _Parcel:
         raised = entry.raised
-        parcel = _Parcel(entry, owner, dict.fromkeys(entry.channels, 0.0))
+        parcel = _Parcel(entry, owner, dict.fromkeys(entry.channels, due_at))
         remembered = raised.reason == "redis_down" and self._memory.holder(
             raised, entry.message.accepted_at
         )

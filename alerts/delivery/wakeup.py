@@ -1,16 +1,21 @@
 """Finds a sender for what was just accepted: a worker, else the sweep, else this process."""
 
 import contextlib
+import logging
 import uuid
 from typing import TYPE_CHECKING
 
+from alerts.delivery.standby import sign
+from onebeat import presence
 from onebeat.errors import Unavailable
-from onebeat.redis_client import Redis, Script
+from onebeat.redis_client import Script
 from onebeat.runtime import Runtime
 from onebeat.settings import Settings
 
 if TYPE_CHECKING:
     from onebeat.broker import Publisher
+
+log = logging.getLogger(__name__)
 
 # One message stands for every alert of this long. Under load, each new one enlists a worker.
 _AWAKE_MS = 250
@@ -23,27 +28,29 @@ def queue(settings: Settings) -> str:
     return f"{settings.namespace}.alerts"
 
 
-def fall_asleep(redis: Redis) -> None:
+def fall_asleep(runtime: Runtime) -> None:
     """Make the next caller send a message."""
     with contextlib.suppress(Unavailable):
-        redis.call("DEL", redis.key("awake"))
+        runtime.redis.call("DEL", sign(runtime, "awake"))
 
 
 class Waker:
     def __init__(self, runtime: Runtime) -> None:
         self._runtime = runtime
         self._redis = runtime.redis
-        self._keys = [self._redis.key(name) for name in ("alive:worker", "alive:sweep", "awake")]
+        self._has_looked_for_strangers = False
         self._publishers: dict[str, Publisher] = {}
 
     def wake(self, urgent: bool = False) -> None:
         try:
+            keys = [sign(self._runtime, name) for name in ("alive:worker", "alive:sweep", "awake")]
             awake_for = 0 if urgent else _AWAKE_MS
-            sweep, worker, *address = self._redis.run(_WHO_DELIVERS, self._keys, [awake_for])
+            sweep, worker, *address = self._redis.run(_WHO_DELIVERS, keys, [awake_for])
             if address:
                 self._publish(address[0])
             if worker or sweep:
                 return
+            self._warn_of_strangers()
         except Unavailable:
             pass
         from alerts.delivery.courier import Courier
@@ -53,6 +60,17 @@ class Waker:
     def close(self) -> None:
         for publisher in self._publishers.values():
             publisher.close()
+
+    def _warn_of_strangers(self) -> None:
+        if not self._has_looked_for_strangers:
+            self._has_looked_for_strangers, ours = True, self._runtime.ledger.known_as
+            alive = [each for each in presence.processes(self._runtime) if each.alive]
+            if strangers := [each for each in alive if each.ledger not in (None, ours)]:
+                log.warning(
+                    "The replica %s uses another ledger, so this process delivers its own alerts; "
+                    "give both the same database_url",
+                    strangers[0].replica,
+                )
 
     def _publish(self, key_prefix: str) -> None:
         """Send `alerts.dispatch` with no arguments, in Celery's protocol 2, without Celery."""
@@ -75,5 +93,5 @@ class Waker:
                 _PUBLISH_DEADLINE,
             )
         except Unavailable:
-            fall_asleep(self._redis)
+            fall_asleep(self._runtime)
             raise

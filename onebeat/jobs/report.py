@@ -156,4 +156,4 @@ def _state(facts: Facts, now: float) -> str:
         return "unscheduled"
     if facts.failures:
         return str(facts.outcome)
-    return "ok" if facts.outcome else "waiting"
+    return "ok" if facts.outcome == rules.RAN else facts.outcome or "waiting"

@@ -27,8 +27,10 @@ class Ledger:
 
     def __init__(self, database_url: str) -> None:
         self._driver = driver_for(database_url)
-        self._breaker = Breaker("The ledger", self._probe, pause=0.25)
+        self._breaker = Breaker("The ledger", self._probe, pause=0.1)
         self._migrated = False
+        self.known_as: str | None = None
+        """Its identity when it was last reached."""
 
     @property
     def up(self) -> bool:
@@ -45,7 +47,7 @@ class Ledger:
 
     def identity(self) -> str:
         """A random name that this ledger was given when it was made."""
-        return str(self.read(lambda db: db.scalar(sa.select(identity.c.id))))
+        return self.read(_identity)
 
     def migrate(self, patience: float = DEADLINE) -> str:
         """Create or upgrade the tables, as the first use does. Returns the ledger's revision."""
@@ -78,8 +80,13 @@ class Ledger:
 
                 deadline = time.monotonic() + MIGRATION_DEADLINE
                 within(patience, lambda: self._driver.run(upgrade, True, deadline))
+            self.known_as = self._driver.run(_identity, False, time.monotonic() + timeout)
             self._migrated = True
 
     def _probe(self) -> None:
         self._migrate_once(DEADLINE, MIGRATION_DEADLINE)
         self._driver.run(touch, True, time.monotonic() + DEADLINE)
+
+
+def _identity(db: sa.Connection) -> str:
+    return str(db.scalar(sa.select(identity.c.id)))

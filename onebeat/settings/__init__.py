@@ -1,5 +1,6 @@
 """Where the settings come from: onebeat.toml or a Celery app, then the environment."""
 
+import contextlib
 import logging
 import os
 import tomllib
@@ -62,12 +63,27 @@ def load(celery: Mapping[str, Any] | None = None) -> Settings:
         table = _stand_ins(celery, table) | table
     if not table and not path().exists():
         raise SettingsError(
-            f"there is no {path()}: write one with `onebeat init`, or set ONEBEAT_CONFIG"
+            f"there is no {path()}: write one with `onebeat init`, name one in ONEBEAT_CONFIG, or "
+            "set ONEBEAT_REDIS_URL and ONEBEAT_DATABASE_URL"
         )
     now = {key: value for key, value in table.items() if key not in _PARSED_LATER}
-    settings = validate(Settings, table | expand(now, ""), "")
+    table |= expand(now | {"app_database_url": None}, "") | _app_database(table)
+    try:
+        settings = validate(Settings, table, "")
+    except SettingsError as error:
+        if not table.keys() & {"redis_url", "database_url"}:
+            raise SettingsError(f"{error} (`onebeat up` supplies both while it runs)") from None
+        raise
     urls = {name: getattr(settings, name) for name in ("database_url", "app_database_url")}
     return settings.model_copy(update={name: _database(url) for name, url in urls.items() if url})
+
+
+def _app_database(table: Mapping[str, Any]) -> dict[str, Any]:
+    """With a variable that is not set it stays as written: only checks and reconcile need it."""
+    url = table.get("app_database_url")
+    with contextlib.suppress(SettingsError):
+        url = expand(url, "")
+    return {"app_database_url": url}
 
 
 def _overrides() -> dict[str, Any]:

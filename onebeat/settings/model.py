@@ -5,7 +5,8 @@ from urllib.parse import urlsplit
 
 from pydantic import AfterValidator, field_validator, model_validator
 
-from onebeat.settings.sections import Duration, OneOrMore, Section, Severity, suggest
+from onebeat.errors import SettingsError
+from onebeat.settings.sections import Duration, OneOrMore, Section, Severity, expand, suggest
 
 
 def url_of(*schemes: str) -> AfterValidator:
@@ -43,6 +44,13 @@ class Route(Section):
     severity: OneOrMore[Severity] = []
     labels: dict[str, OneOrMore[str]] = {}
 
+    @field_validator("channels")
+    @classmethod
+    def _is_not_a_mute(cls, channels: list[str]) -> list[str]:
+        if not channels:
+            raise ValueError("must name a channel; to hold alerts back, use `onebeat silence`")
+        return channels
+
 
 class Settings(Section):
     redis_url: Annotated[str, url_of(*REDIS_SCHEMES)]
@@ -63,6 +71,10 @@ class Settings(Section):
     channels: dict[str, dict[str, Any]] = {}
     checks: dict[str, dict[str, Any]] = {}
     reconcile: dict[str, Any] | None = None
+
+    def require_app_database(self, by: str) -> None:
+        if not expand(self.app_database_url, "app_database_url"):
+            raise SettingsError(f"app_database_url: is required by {by}")
 
     @field_validator("namespace")
     @classmethod

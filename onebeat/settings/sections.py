@@ -83,10 +83,14 @@ def _explain(error: ErrorDetails, model: type[Section], place: str) -> str:
         cause = "unknown key" + (suggest(str(error["loc"][-1]), known) or _misplaced(error))
     elif error["type"] == "missing":
         cause = "is required"
+    elif error["type"] == "list_type" and isinstance(error["input"], dict):
+        cause = f"needs double brackets, as in [[{path}]]"
     elif error["type"] in ("model_type", "dict_type"):
         cause = "must be a table"
     else:
         cause = error["msg"].removeprefix("Value error, ").replace("Input should", "should")
+    if isinstance(error["input"], str) and re.fullmatch(r"\$[A-Z_]+", error["input"]):
+        cause += "; a variable needs braces, as in ${NAME}"
     return f"{path}: {cause}" if path else cause
 
 

@@ -14,8 +14,9 @@ from onebeat.runtime import Runtime
 from onebeat_ops.answers.backlog import Backlog, Failed, backlog, failed
 from onebeat_ops.answers.firing import Firing, firing
 
-_WELL = ("ok", "waiting", "running", "paused", "unscheduled")
+_WELL = ("ok", "sent", "waiting", "running", "paused", "unscheduled")
 _STUCK_AFTER = 60
+_FAILURE_STANDS_FOR = 3600
 
 
 @dataclass(frozen=True)
@@ -53,6 +54,12 @@ class Status:
     failed: Failed | None = None
     silences: list[Silence] | None = None
     """Those that have yet to end."""
+
+    @property
+    def failing(self) -> list[str]:
+        """The channels that have refused something for good in the last hour."""
+        failures = self.failed.deliveries if self.failed else ()
+        return sorted({d.channel for d in failures if self.at - d.failed_at < _FAILURE_STANDS_FOR})
 
 
 def status(runtime: Runtime, limit: int = 50) -> Status:
@@ -111,4 +118,4 @@ def _problems(status: Status) -> list[str]:
         for one in status.backlog or ()
         if one.since and status.at - one.since > _STUCK_AFTER
     ]
-    return found
+    return found + [f"Deliveries to {name} have failed in the last hour" for name in status.failing]

@@ -13,7 +13,7 @@ from onebeat_ops.answers.accepted import Accepted, Delivery
 from onebeat_ops.answers.history import Silenced, alert_ids, held_back
 
 _REASONS = {
-    "first": "no window at this severity was open",
+    "first": "no window was open, or only a less severe one",
     "p0": "a P0 always goes",
     "redis_down": "Redis was down, so it went without a claim",
     "ledger_down": "the ledger was down, so it was sent directly and recorded later",

@@ -105,7 +105,7 @@ def _check_named(job: str, settings: "Settings") -> str | None:
             return name
     known = ["reconcile"] * (settings.reconcile is not None) + list(settings.checks)
     hint = suggest(job, known) or f"; the settings have {', '.join(known[:20]) or 'none'}"
-    raise Mistake(f"there is no job named {job!r:.100}{hint}")
+    raise Mistake(f"there is no job named {job!r:.100} among reconcile and the checks{hint}")
 
 
 @contextlib.contextmanager

@@ -64,7 +64,7 @@ def _show(found: "Status", limit: int) -> None:
     states = ", ".join(f"{name} is {'up' if s.up else 'down'}" for name, s in stores.items())
     say(f"{terminal.moment(found.at)} UTC: {states}.", bold=True)
     for problem in found.problems:
-        say(f"! {problem}.", colour="red")
+        say(f"! {problem.rstrip('.')}.", colour="red")
     _heading("Replicas")
     if found.replicas is None:
         say("Unknown while Redis is down.")
@@ -135,7 +135,7 @@ def _firing(firing: "Firing", now: float) -> None:
 def _backlog(backlog: "list[Backlog]", now: float) -> None:
     _heading("Backlog")
     rows = [(one.channel, one.waiting, relative(one.since, now), one.error) for one in backlog]
-    table(("CHANNEL", "WAITING", "OLDEST", "LAST ERROR"), rows, "No channel is set.")
+    table(("CHANNEL", "WAITING", "OLDEST", "LAST ERROR"), rows, "These settings name no channel.")
 
 
 def _failed(failed: "Failed", now: float) -> None:

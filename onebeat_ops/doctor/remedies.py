@@ -33,7 +33,7 @@ _REMEDIES = [
         "Let this user write there and create tables. For SQLite, that includes the file's folder.",
     ),
     ("^checks|^reconcile", "permission denied", "Grant app_database_url's user that right."),
-    ("^reconcile", r"\b40[13]\b", "Correct reconcile.provider's api_key."),
+    ("^reconcile", r"\b40[13]\b", "Correct the api_key or token in reconcile.provider."),
     (
         "^checks|^reconcile",
         "column|no such table|relation .* does not exist|has no table",

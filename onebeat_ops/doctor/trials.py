@@ -97,6 +97,7 @@ def replicas(runtime: Runtime) -> str:
 
 
 def app_database(settings: Settings) -> str:
+    settings.require_app_database("checks and reconcile")
     with database.reading(settings.app_database_url, timeout=10) as db:
         db.execute(sa.select(1))
     return "it answers"

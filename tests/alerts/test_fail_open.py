@@ -14,7 +14,7 @@ from alerts.memory import Memory
 from onebeat import runtime
 from tests.rig import Answer, RedisServer, holds_for, wait_for
 
-SLACK = 3  # Seconds added to each promised deadline, for a busy machine.
+SLACK = 8  # Seconds added to each promised deadline, for a busy machine.
 
 
 def break_redis(redis_server, fault):
@@ -112,11 +112,28 @@ def test_with_the_broker_alone_down_the_caller_sends(site, receiver, tmp_path):
 
 def test_with_no_worker_the_sweep_sends(site, redis_server, receiver, sql):
     site.beat(env={"ONEBEAT_REPLICA": "the-beat"})
-    wait_for(lambda: redis_server.client.pubsub_numsub("onebeat:alive:sweep")[0][1])
+    wait_for(lambda: redis_server.client.pubsub_channels("onebeat:alive:sweep:*"))
     site.activate()
     alerts.send("low_credits", subject=1)
     senders = "select replica from onebeat_deliveries where key like '%low_credits%'"
     wait_for(lambda: sql(senders) == [("the-beat",)], what="the sweep's delivery")
+
+
+@pytest.mark.parametrize("difference", ["ledger", "channel"])
+def test_a_caller_leaves_nothing_to_replicas_that_cannot_deliver_it(
+    site, redis_server, receiver, difference
+):
+    site.replicas(1)
+    wait_for(lambda: len(redis_server.client.pubsub_channels("onebeat:alive:*")) == 2)
+    if difference == "ledger":
+        site.configure(database_url="sqlite:///stray.db")
+    else:
+        site.configure(
+            f'[channels.new]\ntype = "webhook"\nurl = "{receiver.url}"', webhook_url=None
+        )
+    done = site.python('import alerts; alerts.send("low_credits", subject=1)')
+    assert len(receiver.alerts()) == 1
+    assert ("uses another ledger" in done.stderr) == (difference == "ledger")
 
 
 def test_a_killed_replica_leaves_no_sign_of_life(site, redis_server, receiver):

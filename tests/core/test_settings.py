@@ -38,6 +38,12 @@ def test_what_is_no_duration_is_refused(written):
         durations.seconds(written)
 
 
+def test_only_what_uses_the_apps_database_needs_its_variable(load):
+    loaded = load(STORES + 'app_database_url = "${UNSET}"')
+    with pytest.raises(SettingsError, match="app_database_url: the environment variable UNSET"):
+        loaded.require_app_database("a check")
+
+
 def test_passwords_in_urls_are_hidden():
     text = "redis://:p@ss@host/0 and unix:///r.sock?db=1&password=hunter2&x=1"
     assert errors.redact(text) == "redis://:***@host/0 and unix:///r.sock?db=1&password=***&x=1"
@@ -70,6 +76,10 @@ def test_the_environment_overrides_and_fills_in(load, monkeypatch, tmp_path):
         (STORES + "[[routes]]\nchannels = 'opz'", "routes.0.channels: there is no channel named"),
         (STORES.replace(":///", "://"), "database_url: needs three slashes"),
         (STORES + "broker_url = 'amqp://u:hunter2/x@h'", "broker_url: has a malformed host"),
+        (STORES + "[[routes]]\nchannels = []", "routes.0.channels: must name a channel"),
+        (STORES + "[routes]\nchannels = 'a'", "routes: needs double brackets"),
+        (STORES + "heartbeat_url = '$PING'", "a variable needs braces"),
+        ("namespace = 'a'", "`onebeat up` supplies both"),
         (STORES + "retention = 30", "retention: must be an hour or more"),
         (STORES + "[kinds.a]\nnamespace = 'x'", "a top-level key goes above the first [table]"),
         (STORES + "[kinds.a]\nwindow = 30m", "text needs straight quotes"),
