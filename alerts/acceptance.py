@@ -12,7 +12,7 @@ from alerts.delivery import spool
 from alerts.delivery.wakeup import Waker
 from alerts.memory import Memory
 from alerts.records import Entry, Verdict
-from onebeat.claims import Claims, Hold
+from onebeat.claims import Claims
 from onebeat.errors import Unavailable
 from onebeat.runtime import Runtime
 
@@ -30,6 +30,8 @@ class Acceptance:
         now = self._redis.now()
         entries = [self._entry(raised, now) for raised in batch]
         was_up = self._ledger.up
+        if was_up:
+            self._waker.forewarn(urgent=any(raised.level == P0 for raised in batch))
         try:
             return self.commit(entries, owner)
         except Unavailable:
@@ -44,14 +46,21 @@ class Acceptance:
             self._record_rivals(contested, now)
         verdicts = self._record(entries, now)
         outcomes = {key: verdict.outcome for key, verdict in verdicts.items()}
-        if accepted := [e for e in entries if outcomes[e.raised.key].status == "accepted"]:
-            for entry in accepted:
-                self._memory.remember(entry.raised, entry.message.id, entry.message.accepted_at)
-            self._waker.wake(urgent=any(entry.raised.level == P0 for entry in accepted))
-        leased = {
-            e.raised.key: verdicts[e.raised.key].window for e in entries if e.raised.level != P0
-        }
-        self._confirm(leased, owner, now)
+        accepted = [e for e in entries if outcomes[e.raised.key].status == "accepted"]
+        for entry in accepted:
+            self._memory.remember(entry.raised, entry.message.id, entry.message.accepted_at)
+
+        # If Redis misses these, the lease runs out and the ledger answers for the next repeat.
+        leased = [entry.raised.key for entry in entries if entry.raised.level != P0]
+        holds = [window for key in leased if (window := verdicts[key].window)]
+        confirmation = self._claims.confirmation(holds, owner, asked_at=now)
+        with contextlib.suppress(Unavailable):
+            if accepted:
+                self._waker.wake(along=[confirmation])
+            else:
+                self._redis.call(*confirmation)
+            if unopened := [key for key in leased if not verdicts[key].window]:
+                self._claims.release(unopened, owner)
         return outcomes
 
     def _entry(self, raised: Raised, now: float) -> Entry:
@@ -83,11 +92,3 @@ class Acceptance:
             return
         if rivals:
             self._record(rivals, now)
-
-    def _confirm(self, windows: dict[str, Hold | None], owner: str, asked_at: float) -> None:
-        """If this fails, the lease runs out and the ledger answers for the next repeat."""
-        with contextlib.suppress(Unavailable):
-            if holds := [window for window in windows.values() if window]:
-                self._claims.confirm(holds, owner, asked_at)
-            if unopened := [key for key, window in windows.items() if not window]:
-                self._claims.release(unopened, owner)

@@ -120,7 +120,7 @@ class Admission:
 
     def _merged(self, batch: list[Raised], standing: bool) -> list[Outcome]:
         """`decide`, with the plain repeats within `batch` counted and not asked about."""
-        if len(batch) < 2:
+        if len(batch) < 2 or len({raised.key for raised in batch}) == len(batch):
             return self.decide(batch, standing)
         rounds: list[list[Raised]] = [[]]
         latest: dict[str, tuple[Raised, int, int]] = {}

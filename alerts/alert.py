@@ -86,21 +86,26 @@ def usually(alert: Alert, settings: "Settings", severity: str, window: str | Non
 
 def key_of(kind: str, subject: object = None, title: object = "") -> str:
     """What makes two alerts the same. The title counts only where there is no subject."""
-    if not _is_a_name(kind):
-        raise ValueError(f"a kind must be 1 to {LONGEST_KIND} printable characters: {kind!r:.60}")
     text = "" if subject is None else str(subject)
     mark, text = (":", text) if text else ("#", str(title or ""))
     if len(text) > _LONGEST_PLAIN_SUBJECT or not text.isprintable():
         mark = "~" if mark == ":" else "$"
         text = hashlib.sha256(text.encode(errors="surrogatepass")).hexdigest()
-    # The length keeps ("a:b", "c") apart from ("a", "b:c").
-    return f"{len(kind)}:{kind}{mark}{text}"
+    return f"{_stem(kind)}{mark}{text}"
 
 
 def key_range(kind: str, subjectless: bool = False) -> tuple[str, str]:
     """The bounds, first inclusive and last exclusive, of the keys of a kind."""
-    stem = key_of(kind)[:-1]
+    stem = _stem(kind)
     return f"{stem}#", stem + ("%" if subjectless else "\x7f")
+
+
+@lru_cache(maxsize=1024)
+def _stem(kind: str) -> str:
+    if not _is_a_name(kind):
+        raise ValueError(f"a kind must be 1 to {LONGEST_KIND} printable characters: {kind!r:.60}")
+    # The length keeps ("a:b", "c") apart from ("a", "b:c").
+    return f"{len(kind)}:" + kind
 
 
 def _is_a_name(text: object) -> bool:

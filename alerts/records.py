@@ -166,11 +166,9 @@ def _open_windows(db: sa.Connection, entries: Sequence[Entry]) -> dict[str, Verd
         }
         for entry in entries
     ]
-    _OPEN.run(db, *wanted)
-    standing = {
-        row.key: row
-        for row in _WINDOWS.rows(db, {"keys": listed([entry.raised.key for entry in entries])})
-    }
+    standing = {row.key: row for row in _OPEN.rows(db, *wanted)}
+    if taken := [entry.raised.key for entry in entries if entry.raised.key not in standing]:
+        standing |= {row.key: row for row in _WINDOWS.rows(db, {"keys": listed(taken)})}
 
     verdicts, rows, queued, repeated = {}, [], [], {}
     for entry in entries:
@@ -207,15 +205,12 @@ def _open(dialect: str) -> Any:
         index_elements=["key"],
         set_=changes | {"previous_id": old.alert_id},
         where=(old.ends_at <= new.opened_at) | (old.level < new.level) | ~old.firing,
-    )
+    ).returning(*_WINDOW)
 
 
+_WINDOW = windows.c["key", "level", "alert_id", "ends_at", "previous_id"]
 _OPEN = Prepared(_open)
-_WINDOWS = Prepared(
-    sa.select(*windows.c["key", "level", "alert_id", "ends_at", "previous_id"]).where(
-        among(windows.c.key, "keys")
-    )
-)
+_WINDOWS = Prepared(sa.select(*_WINDOW).where(among(windows.c.key, "keys")))
 
 # A P0 must follow a resolve of its key, or the resolve would end it. So that goes first, now.
 _resolving = sa.select(deliveries.c.key).where(

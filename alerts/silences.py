@@ -2,6 +2,7 @@
 
 import json
 import re
+import time
 import uuid
 from collections.abc import Sequence
 from dataclasses import astuple, dataclass
@@ -14,6 +15,7 @@ from onebeat.ledger.prepared import Prepared
 from onebeat.ledger.schema import Row, upsert
 
 _MOST_MATCHERS = 100
+_NONE_STANDS_FOR = 0.02
 
 
 @dataclass(frozen=True)
@@ -76,6 +78,7 @@ def new(
 
 def save(db: sa.Connection, silence: Silence) -> None:
     matchers = json.dumps([astuple(matcher) for matcher in silence.matchers])
+    db.info["unsilenced_until"] = 0
     db.execute(tables.silences.insert(), vars(silence) | {"matchers": matchers})
 
 
@@ -95,7 +98,12 @@ def ending_after(db: sa.Connection, moment: float) -> list[Silence]:
 
 
 def active(db: sa.Connection, now: float) -> list[Silence]:
-    return [silence for silence in ending_after(db, now) if silence.starts_at <= now]
+    """In a stream of alerts, "there is none" is believed for a moment. That errs toward sending."""
+    if time.monotonic() < db.info.get("unsilenced_until", 0):
+        return []
+    found = ending_after(db, now)
+    db.info["unsilenced_until"] = 0 if found else time.monotonic() + _NONE_STANDS_FOR
+    return [silence for silence in found if silence.starts_at <= now]
 
 
 def note_held(db: sa.Connection, held: Sequence[tuple[Message, str, int]], now: float) -> None:

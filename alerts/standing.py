@@ -25,9 +25,7 @@ _KEEP_OPEN = Prepared(
 
 def firing(runtime: Runtime, keys: Sequence[str]) -> dict[str, tuple[str, float]]:
     """For each of `keys` that is firing, its alert's id and when that was accepted."""
-    rows = runtime.ledger.read(
-        partial(_FIRING.rows, values={"keys": listed(keys)}), LEDGER_DEADLINE
-    )
+    rows = runtime.ledger.read(lambda db: _FIRING.rows(db, {"keys": listed(keys)}), LEDGER_DEADLINE)
     return {key: (alert_id, accepted_at) for key, alert_id, accepted_at in rows}
 
 

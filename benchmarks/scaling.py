@@ -7,7 +7,7 @@ from unittest import mock
 import psutil
 from celery import Celery
 
-from alerts.delivery.wakeup import Waker
+from alerts.delivery.courier import Courier
 from benchmarks.alerts import distinct
 from benchmarks.figures import Figure
 from benchmarks.systems import Alertmanager, Onebeat, Recipe, running
@@ -43,7 +43,7 @@ def workers(processes: int) -> Figure:
 def backlog(count: int, name: str, database_url: str | None) -> Figure:
     """Accepted while nothing delivered, then sent by one beat's sweep with no worker."""
     with running(Onebeat, database_url=database_url, processes=0) as system:
-        with mock.patch.object(Waker, "wake"):
+        with mock.patch.object(Courier, "deliver_before_exit"):
             system.send_batch("backlog", range(count))
         system.site.beat()
         began = time.time()

@@ -8,7 +8,7 @@ mark is its severity, so a more severe repeat passes. A job's is its window's du
 from collections.abc import Iterable, Sequence
 from typing import Final, NamedTuple
 
-from onebeat.redis_client import Argument, Redis, Script
+from onebeat.redis_client import Argument, Command, Redis, Script
 
 MINE: Final = 1
 THEIRS: Final = 0
@@ -56,8 +56,12 @@ class Claims:
         self._redis.set_clock(int(answers.pop(0)) / 1000)
         return answers
 
-    def confirm(self, holds: Sequence[Hold], owner: str, asked_at: float = 0) -> list[bool]:
-        """Hold each claim that `owner` still has, and end its lease.
+    def confirm(self, holds: Sequence[Hold], owner: str) -> None:
+        """Hold each claim that `owner` still has, and end its lease."""
+        self._redis.call(*self.confirmation(holds, owner))
+
+    def confirmation(self, holds: Sequence[Hold], owner: str, asked_at: float = 0) -> Command:
+        """The command that confirms, to send along with others.
 
         With proof from the ledger, sought after `asked_at`, a lease of another's from before then
         is confirmed too: its owner may never hear the ledger's answer.
@@ -65,8 +69,7 @@ class Claims:
         args: list[Argument] = [owner, int(asked_at * 1000)]
         for hold in holds:
             args += hold.mark, hold.holder, int(hold.ends_at * 1000)
-        keys = self._keys(hold.name for hold in holds)
-        return list(map(bool, self._redis.run(_CONFIRM, keys, args)))
+        return _CONFIRM(self._keys(hold.name for hold in holds), args)
 
     def release(self, names: Iterable[str], owner: str) -> None:
         """Give back each lease that `owner` still has."""
@@ -81,7 +84,7 @@ class Claims:
     def void(self, names: Iterable[str]) -> list[tuple[float, float]]:
         """Free each claim, whoever has it. Returns the time and mark of its last repeat, or 0."""
         answers = self._redis.run(_VOID, self._keys(names))
-        return [(int(seen or 0) / 1000, float(mark or 0)) for seen, mark in answers]
+        return [(int(at) / 1000, float(mark)) for at, mark in map(str.split, answers)]
 
     def _keys(self, names: Iterable[str]) -> list[str]:
         return [self.prefix + name for name in names]

@@ -24,14 +24,21 @@ DEADLINE = 1.5
 SENTINEL_OPTIONS = {"socket_timeout": 0.4, "socket_connect_timeout": 0.4, "retry": None}
 
 Argument = str | int | float
+Command = tuple[Argument, ...]
+
+_SOURCES: dict[Argument, str] = {}
 
 
 class Script:
     """The Lua file `name`.lua in the folder lua/ beside the module at `beside`."""
 
     def __init__(self, beside: str, name: str) -> None:
-        self.source = (Path(beside).parent / "lua" / f"{name}.lua").read_text()
-        self.sha = hashlib.sha1(self.source.encode(), usedforsecurity=False).hexdigest()
+        source = (Path(beside).parent / "lua" / f"{name}.lua").read_text()
+        self._sha = hashlib.sha1(source.encode(), usedforsecurity=False).hexdigest()
+        _SOURCES[self._sha] = source
+
+    def __call__(self, keys: Sequence[str], args: Sequence[Argument] = ()) -> Command:
+        return ("EVALSHA", self._sha, len(keys), *keys, *args)
 
 
 class _Link:
@@ -44,16 +51,19 @@ class _Link:
         self._socket: socket.socket = connection._sock
         self._reader = hiredis.Reader(encoding="utf-8")
 
-    def ask(self, command: tuple[Argument, ...], deadline: float) -> Any:
+    def ask(self, commands: Sequence[Command], deadline: float) -> list[Any]:
         self._socket.settimeout(max(deadline - time.monotonic(), 1e-6))
-        self._socket.sendall(hiredis.pack_command(command))  # type: ignore[arg-type]
+        self._socket.sendall(b"".join(map(hiredis.pack_command, commands)))  # type: ignore[arg-type]
+        replies = []
         while True:
             data = self._socket.recv(65536)
             if not data:
                 raise ConnectionResetError("the server closed the connection")
             self._reader.feed(data)
-            if (reply := self._reader.gets()) is not False:
-                return reply
+            while (reply := self._reader.gets()) is not False:
+                replies.append(reply)
+                if len(replies) == len(commands):
+                    return replies
             self._socket.settimeout(max(deadline - time.monotonic(), 1e-6))
 
 
@@ -77,10 +87,21 @@ class Redis:
         return self.prefix + name
 
     def call(self, *command: Argument) -> Any:
-        return self._call(command, None)
+        return self.call_all((command,))[0]
 
     def run(self, script: Script, keys: Sequence[str], args: Sequence[Argument] = ()) -> Any:
-        return self._call(("EVALSHA", script.sha, len(keys), *keys, *args), script)
+        return self.call_all((script(keys, args),))[0]
+
+    def call_all(self, commands: Sequence[Command]) -> list[Any]:
+        """The replies to several commands, in one round trip."""
+        self._breaker.check()
+        try:
+            link, replies = self._ask(commands, time.monotonic() + DEADLINE)
+        except Exception as error:
+            self._idle.clear()
+            raise self._breaker.trip(error) from None
+        self._idle.append(link)
+        return replies
 
     def now(self) -> float:
         """Redis's clock, carried forward from its last reading, or ours if there was none."""
@@ -108,39 +129,29 @@ class Redis:
     def abandon(self) -> None:
         self._idle.clear()
 
-    def _call(self, command: tuple[Argument, ...], script: Script | None) -> Any:
-        self._breaker.check()
-        deadline = time.monotonic() + DEADLINE
-        try:
-            link, reply = self._ask(command, deadline)
-            if isinstance(reply, hiredis.ReplyError):
-                if script and str(reply).startswith("NOSCRIPT"):
-                    reply = link.ask(("EVAL", script.source, *command[2:]), deadline)
-                if isinstance(reply, hiredis.ReplyError):
-                    raise reply
-        except Exception as error:
-            self._idle.clear()
-            raise self._breaker.trip(error) from None
-        self._idle.append(link)
-        return reply
-
-    def _ask(self, command: tuple[Argument, ...], deadline: float) -> tuple[_Link, Any]:
+    def _ask(self, commands: Sequence[Command], deadline: float) -> tuple[_Link, list[Any]]:
         try:
             link = self._idle.pop()
-            return link, link.ask(command, deadline)
+            replies = link.ask(commands, deadline)
         except TimeoutError:
             raise
         except (IndexError, OSError):
             # An idle connection dies with a restart or a proxy's timeout. That is no outage.
             link = within(deadline - time.monotonic(), lambda: _Link(self._dial()))
             self.connections_made += 1
-            return link, link.ask(command, deadline)
+            replies = link.ask(commands, deadline)
+        for i, reply in enumerate(replies):
+            if isinstance(reply, hiredis.ReplyError):
+                if str(reply).startswith("NOSCRIPT"):
+                    in_full = ("EVAL", _SOURCES[commands[i][1]], *commands[i][2:])
+                    (replies[i],) = link.ask([in_full], deadline)
+                if isinstance(replies[i], hiredis.ReplyError):
+                    raise replies[i]
+        return link, replies
 
     def _probe(self) -> None:
         # A write, because a full or read-only Redis still answers PING.
-        _, reply = self._ask(("SET", self.key("probe"), 1, "EX", 1), time.monotonic() + DEADLINE)
-        if isinstance(reply, hiredis.ReplyError):
-            raise reply
+        self._ask([("SET", self.key("probe"), 1, "EX", 1)], time.monotonic() + DEADLINE)
 
 
 def _dialer(settings: Settings) -> Callable[[], Any]:

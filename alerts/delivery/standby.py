@@ -7,6 +7,7 @@ the same name, which ends at once with one that is killed.
 
 import hashlib
 from functools import lru_cache
+from typing import NamedTuple
 
 from onebeat.presence import LAPSE
 from onebeat.redis_client import Redis
@@ -14,16 +15,22 @@ from onebeat.runtime import Runtime
 from onebeat.threads import repeat
 
 
-def sign(runtime: Runtime, name: str) -> str:
-    """The Redis key `name`, among the processes with this one's ledger and channels."""
-    return runtime.redis.key(
-        f"{name}:{_digest(runtime.ledger.known_as, *runtime.settings.channels)}"
-    )
+class Signs(NamedTuple):
+    worker: str
+    sweep: str
+    awake: str
+    """Set while a worker that has been woken is still looking for more."""
+
+
+def signs(runtime: Runtime) -> Signs:
+    """The Redis keys of the processes that have this one's ledger and channels."""
+    return _signs(runtime.redis.prefix, runtime.ledger.known_as, *runtime.settings.channels)
 
 
 @lru_cache(maxsize=8)
-def _digest(ledger: str | None, *channels: str) -> str:
-    return hashlib.sha256(repr([ledger, *sorted(channels)]).encode()).hexdigest()[:12]
+def _signs(prefix: str, ledger: str | None, *channels: str) -> Signs:
+    digest = hashlib.sha256(repr([ledger, *sorted(channels)]).encode()).hexdigest()[:12]
+    return Signs(*(f"{prefix}{name}:{digest}" for name in ("alive:worker", "alive:sweep", "awake")))
 
 
 class Standby:
@@ -39,7 +46,7 @@ class Standby:
         def renew() -> None:
             if not runtime.ledger.known_as:
                 runtime.ledger.identity()
-            runtime.redis.call("SET", key := sign(runtime, f"alive:{role}"), address, "EX", LAPSE)
+            runtime.redis.call("SET", key := getattr(signs(runtime), role), address, "EX", LAPSE)
             subscription.call("SUBSCRIBE", key)
 
         repeat("standby", renew, 1, until=runtime.closed)

@@ -2,13 +2,15 @@
 
 import contextlib
 import logging
+import time
 import uuid
+from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
-from alerts.delivery.standby import sign
+from alerts.delivery.standby import signs
 from onebeat import presence
 from onebeat.errors import Unavailable
-from onebeat.redis_client import Script
+from onebeat.redis_client import Command, Script
 from onebeat.runtime import Runtime
 from onebeat.settings import Settings
 
@@ -19,6 +21,7 @@ log = logging.getLogger(__name__)
 
 # One message stands for every alert of this long. Under load, each new one enlists a worker.
 _AWAKE_MS = 250
+_QUIET_SPELL = 0.03
 _PUBLISH_DEADLINE = 0.75
 _WHO_DELIVERS = Script(__file__, "who_delivers")
 
@@ -31,7 +34,7 @@ def queue(settings: Settings) -> str:
 def fall_asleep(runtime: Runtime) -> None:
     """Make the next caller send a message."""
     with contextlib.suppress(Unavailable):
-        runtime.redis.call("DEL", sign(runtime, "awake"))
+        runtime.redis.call("DEL", signs(runtime).awake)
 
 
 class Waker:
@@ -39,20 +42,22 @@ class Waker:
         self._runtime = runtime
         self._redis = runtime.redis
         self._has_looked_for_strangers = False
+        self._last_alert_at = 0.0
         self._publishers: dict[str, Publisher] = {}
 
-    def wake(self, urgent: bool = False) -> None:
-        try:
-            keys = [sign(self._runtime, name) for name in ("alive:worker", "alive:sweep", "awake")]
-            awake_for = 0 if urgent else _AWAKE_MS
-            sweep, worker, *address = self._redis.run(_WHO_DELIVERS, keys, [awake_for])
-            if address:
-                self._publish(address[0])
-            if worker or sweep:
+    def forewarn(self, urgent: bool) -> None:
+        """After a quiet spell, or for a P0, wake a worker while the alert is still being written."""
+        last, self._last_alert_at = self._last_alert_at, time.monotonic()
+        if urgent or self._last_alert_at - last > _QUIET_SPELL:
+            with contextlib.suppress(Unavailable):
+                self._find_sender(0 if urgent else _AWAKE_MS)
+
+    def wake(self, along: Sequence[Command] = ()) -> None:
+        """See that what was just committed is delivered. `along` goes in the same round trip."""
+        with contextlib.suppress(Unavailable):
+            if self._find_sender(_AWAKE_MS, along):
                 return
             self._warn_of_strangers()
-        except Unavailable:
-            pass
         from alerts.delivery.courier import Courier
 
         self._runtime.part(Courier).deliver_before_exit()
@@ -60,6 +65,15 @@ class Waker:
     def close(self) -> None:
         for publisher in self._publishers.values():
             publisher.close()
+
+    def _find_sender(self, awake_for: int, along: Sequence[Command] = ()) -> bool:
+        keys = signs(self._runtime)
+        sweep, worker, *address = self._redis.call_all([*along, _WHO_DELIVERS(keys, [awake_for])])[
+            -1
+        ]
+        if address:
+            self._publish(address[0])
+        return bool(worker or sweep)
 
     def _warn_of_strangers(self) -> None:
         if not self._has_looked_for_strangers:

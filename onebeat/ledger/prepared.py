@@ -13,6 +13,8 @@ import sqlalchemy as sa
 from sqlalchemy.ext.compiler import compiles
 from sqlalchemy.sql.functions import FunctionElement
 
+_Values = tuple[Mapping[str, Any], ...]
+
 
 class Prepared:
     def __init__(self, statement: sa.ClauseElement | Callable[[str], sa.ClauseElement]) -> None:
@@ -21,32 +23,38 @@ class Prepared:
         self._compiled: dict[tuple[str, ...], tuple[str, dict[str, Any]]] = {}
         self._row: Any = None
 
-    def rows(self, db: sa.Connection, values: Mapping[str, Any]) -> list[Any]:
-        """The rows that it selects, as named tuples."""
-        cursor = self._execute(db, [values])
+    def rows(self, db: sa.Connection, *values: Mapping[str, Any]) -> list[Any]:
+        """The rows that it gives for each of `values`, as named tuples."""
+        cursor, sql, values = self._bind(db, values)
+        if len(values) > 1 and db.dialect.name == "postgresql":
+            cursor.executemany(sql, values, returning=True)
+            found = cursor.fetchall()
+            while cursor.nextset():
+                found += cursor.fetchall()
+        else:
+            found = [row for each in values for row in cursor.execute(sql, each).fetchall()]
         if self._row is None:
             names = [column[0] for column in cursor.description]
             self._row = namedtuple("Row", names, rename=True)  # type: ignore[misc]
-        return list(map(self._row._make, cursor.fetchall()))
+        return list(map(self._row._make, found))
 
     def run(self, db: sa.Connection, *values: Mapping[str, Any]) -> None:
         """Run it once for each of `values`, which all have the same keys."""
         if values:
-            self._execute(db, values)
+            cursor, sql, values = self._bind(db, values)
+            if len(values) == 1:
+                cursor.execute(sql, values[0])
+            else:
+                cursor.executemany(sql, values)
 
-    def _execute(self, db: sa.Connection, values: Sequence[Mapping[str, Any]]) -> Any:
+    def _bind(self, db: sa.Connection, values: _Values) -> tuple[Any, str, _Values]:
         shape = (db.dialect.name, *values[0])
         if shape not in self._compiled:
             self._compiled[shape] = self._compile(db.dialect, list(values[0]))
         sql, constants = self._compiled[shape]
         if constants:
-            values = [{**constants, **each} for each in values]
-        cursor = db.connection.driver_connection.cursor()  # type: ignore[union-attr]
-        if len(values) == 1:
-            cursor.execute(sql, values[0])
-        else:
-            cursor.executemany(sql, values)
-        return cursor
+            values = tuple({**constants, **each} for each in values)
+        return db.connection.driver_connection.cursor(), sql, values  # type: ignore[union-attr]
 
     def _compile(self, dialect: sa.Dialect, keys: list[str]) -> tuple[str, dict[str, Any]]:
         statement = self._statement

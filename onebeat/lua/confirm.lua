@@ -6,9 +6,6 @@
 --
 -- Another's lease will do if it has stood since that time, because then no claim was voided
 -- after the ledger's answer.
---
--- Returns 1 for each claim that was still the owner's, else 0.
-local answers = {}
 for i, key in ipairs(KEYS) do
   local lease = redis.call('HMGET', key, 'owner', 'since')
   local mine = lease[1] == ARGV[1]
@@ -17,6 +14,4 @@ for i, key in ipairs(KEYS) do
     if mine then redis.call('HDEL', key, 'owner', 'since', 'until') end
     redis.call('PEXPIREAT', key, ARGV[3 * i + 2])
   end
-  answers[i] = mine and 1 or 0
 end
-return answers

@@ -2,10 +2,10 @@
 --
 -- KEYS  the claims, laid out as in take.lua
 --
--- Returns seen and wanted for each.
+-- Returns `seen` for each.
 local answers = {}
 for i, key in ipairs(KEYS) do
-  answers[i] = redis.call('HMGET', key, 'seen', 'wanted')
+  answers[i] = redis.call('HGET', key, 'seen') or '0 0'
   redis.call('HDEL', key, 'mark', 'holder', 'owner', 'since', 'until')
 end
 return answers

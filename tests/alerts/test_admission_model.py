@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 
 import alerts
 from alerts import Alert
-from alerts.delivery.wakeup import Waker
+from alerts.delivery.courier import Courier
 from alerts.memory import Memory
 from onebeat import runtime
 from tests.rig import wait_for
@@ -49,7 +49,7 @@ class Model:
 
 def test_admission_follows_the_model(any_site, redis_server, sql, monkeypatch):
     any_site.activate()
-    monkeypatch.setattr(Waker, "wake", lambda *_, **__: None)
+    monkeypatch.setattr(Courier, "deliver_before_exit", lambda _: None)
     process, kinds = runtime.current(), map("kind{}".format, itertools.count())
 
     def without_redis(send):

@@ -61,11 +61,11 @@ def test_only_the_owner_confirms_or_releases_a_claim(redis_server):
         claims = Claims(redis, "test")
         assert claims.take([("x", 1, 1)], "a", 60) == [MINE]
         hold = Hold("x", 1, "holder", redis.now() + 60)
-        assert claims.confirm([hold], "b") == [False]
+        claims.confirm([hold], "b")
         claims.release(["x"], "b")
         assert claims.take([("x", 1, 1)], "b", 60) == [THEIRS]
 
-        assert claims.confirm([hold], "a") == [True]
+        claims.confirm([hold], "a")
         assert claims.take([("x", 0, 1), ("x", 1, 1), ("x", 2, 1)], "b", 60) == [
             "holder",
             "holder",
@@ -81,5 +81,7 @@ def test_a_void_fences_off_a_confirmation_that_was_on_its_way(redis_server):
         claims.void(["x"])
         time.sleep(0.01)
         claims.take([("x", 1, 1)], "next", 60)
-        claims.confirm([Hold("x", 1, "resolved", asked_at + 60)], "slow", asked_at)
+        redis.call(
+            *claims.confirmation([Hold("x", 1, "resolved", asked_at + 60)], "slow", asked_at)
+        )
         assert claims.peek(["x"])[0].mark is None
