@@ -46,7 +46,7 @@ class Waker:
         self._publishers: dict[str, Publisher] = {}
 
     def forewarn(self, urgent: bool) -> None:
-        """After a quiet spell, or for a P0, wake a worker while the alert is still being written."""
+        """After a quiet spell, or for a P0, wake a worker while the alert is being written."""
         last, self._last_alert_at = self._last_alert_at, time.monotonic()
         if urgent or self._last_alert_at - last > _QUIET_SPELL:
             with contextlib.suppress(Unavailable):
