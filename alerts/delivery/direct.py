@@ -135,8 +135,8 @@ class Direct:
             outcomes = self._runtime.part(Acceptance).commit([p.entry for p in parcels], owner)
             for parcel in parcels:
                 outcome = outcomes[parcel.entry.raised.key]
-                mine = outcome.id == parcel.entry.message.id
-                parcel.decide(Outcome("accepted", outcome.id) if mine else outcome)
+                is_held = outcome.status == "duplicate"
+                parcel.decide(_held_by(outcome.id, parcel) if is_held else outcome)
                 self._drop(parcel)
 
     def _send_due(self) -> None:
@@ -162,7 +162,7 @@ class Direct:
                 if answer == MINE:
                     spool.note_sending(self._runtime, parcel.entry)
                 elif isinstance(answer, str) and not parcel.sending:
-                    parcel.decide(Outcome("duplicate", answer))
+                    parcel.decide(_held_by(answer, parcel))
                     self._drop(parcel)
         except Unavailable:
             return [parcel for parcel in parcels if parcel in self._parcels]
@@ -215,6 +215,11 @@ def _by_owner(parcels: Sequence[_Parcel]) -> list[tuple[str, list[_Parcel]]]:
     for parcel in parcels:
         batches.setdefault(parcel.owner, []).append(parcel)
     return list(batches.items())
+
+
+def _held_by(holder: str | None, parcel: _Parcel) -> Outcome:
+    """The holder may be the parcel itself, if it reached the ledger by another way."""
+    return Outcome("accepted" if holder == parcel.entry.message.id else "duplicate", holder)
 
 
 def _failed(parcel: _Parcel, prospect: str) -> Outcome:

@@ -153,6 +153,13 @@ def close_failed_windows(db: sa.Connection, alert_ids: Sequence[str], now: float
         deliveries.c.alert_id == windows.c.alert_id, deliveries.c.state != "failed"
     )
     keys = sa.select(alerts.c.key).where(alerts.c.id.in_(alert_ids))
+    # Two senders that each fail one of the last two channels must see each other's failure.
+    db.execute(
+        sa.select(windows.c.key)
+        .where(windows.c.key.in_(keys))
+        .order_by(windows.c.key)
+        .with_for_update()
+    ).close()
     db.execute(
         windows.update()
         .where(windows.c.key.in_(keys), windows.c.ends_at > now, ~hopeful)

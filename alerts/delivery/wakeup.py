@@ -50,12 +50,12 @@ class Waker:
         last, self._last_alert_at = self._last_alert_at, time.monotonic()
         if urgent or self._last_alert_at - last > _QUIET_SPELL:
             with contextlib.suppress(Unavailable):
-                self._find_sender(0 if urgent else _AWAKE_MS)
+                self._find_sender(regardless=urgent)
 
     def wake(self, along: Sequence[Command] = ()) -> None:
         """See that what was just committed is delivered. `along` goes in the same round trip."""
         with contextlib.suppress(Unavailable):
-            if self._find_sender(_AWAKE_MS, along):
+            if self._find_sender(along):
                 return
             self._warn_of_strangers()
         from alerts.delivery.courier import Courier
@@ -66,14 +66,12 @@ class Waker:
         for publisher in self._publishers.values():
             publisher.close()
 
-    def _find_sender(self, awake_for: int, along: Sequence[Command] = ()) -> bool:
-        keys = signs(self._runtime)
-        sweep, worker, *address = self._redis.call_all([*along, _WHO_DELIVERS(keys, [awake_for])])[
-            -1
-        ]
+    def _find_sender(self, along: Sequence[Command] = (), regardless: bool = False) -> bool:
+        question = _WHO_DELIVERS(signs(self._runtime), [_AWAKE_MS, int(regardless)])
+        anyone, *address = self._redis.call_all([*along, question])[-1]
         if address:
             self._publish(address[0])
-        return bool(worker or sweep)
+        return bool(anyone)
 
     def _warn_of_strangers(self) -> None:
         if not self._has_looked_for_strangers:

@@ -63,7 +63,6 @@ def timeline(runtime: Runtime, key: str, limit: int = 10) -> Timeline | None:
     """The story of the latest `limit` alerts with `key`, or None if the ledger has none."""
     if not key.isprintable():
         return None
-    moment = runtime.redis.fresh_now()
     ids = alert_ids(runtime, key, limit + 1)
     alerts = accepted.read(runtime, ids[:limit], with_attempts=True)
     silenced = held_back(runtime, key, limit)
@@ -71,6 +70,7 @@ def timeline(runtime: Runtime, key: str, limit: int = 10) -> Timeline | None:
         return None
     query = sa.select(windows.c.ends_at, windows.c.firing).where(windows.c.key == key)
     ends_at, unresolved = runtime.ledger.read(lambda db: db.execute(query).first()) or (0, True)
+    moment = runtime.redis.fresh_now()  # Last, or a window closed meanwhile would seem open.
     state, summary = _standing(alerts, silenced, ends_at, unresolved, moment)
     if alerts and not alerts[0].is_resolve and state in ("firing", "ended"):
         summary += _unreached(alerts[0], runtime.settings.channels)

@@ -10,6 +10,7 @@ import pytest
 import alerts
 from alerts import Alert
 from alerts.alert import identify
+from alerts.delivery import standby
 from alerts.memory import Memory
 from onebeat import runtime
 from tests.rig import Answer, RedisServer, holds_for, wait_for
@@ -144,8 +145,9 @@ def test_a_killed_replica_leaves_no_sign_of_life(site, redis_server, receiver):
     worker.kill()
     beat.kill()
     wait_for(lambda: not redis_server.client.pubsub_channels("onebeat:alive:*"))
-    alerts.send("urgent", severity="P0")
-    receiver.wait_for_alerts(1, "urgent")
+    redis_server.client.set(standby.signs(runtime.current()).awake, 1)  # As if killed at work.
+    alerts.send("next")
+    receiver.wait_for_alerts(1, "next")
 
 
 @pytest.fixture
