@@ -5,13 +5,15 @@
 --       then a mark, a holder and an end (ms) for each claim
 --
 -- Another's lease will do if it has stood since that time, because then no claim was voided
--- after the ledger's answer.
+-- after the ledger's answer. A mark is never lowered.
 for i, key in ipairs(KEYS) do
-  local lease = redis.call('HMGET', key, 'owner', 'since')
+  local lease = redis.call('HMGET', key, 'owner', 'since', 'mark')
   local mine = lease[1] == ARGV[1]
   if mine or (lease[1] and tonumber(lease[2]) <= tonumber(ARGV[2])) then
-    redis.call('HSET', key, 'mark', ARGV[3 * i], 'holder', ARGV[3 * i + 1])
     if mine then redis.call('HDEL', key, 'owner', 'since', 'until') end
-    redis.call('PEXPIREAT', key, ARGV[3 * i + 2])
+    if not lease[3] or tonumber(lease[3]) <= tonumber(ARGV[3 * i]) then
+      redis.call('HSET', key, 'mark', ARGV[3 * i], 'holder', ARGV[3 * i + 1])
+      redis.call('PEXPIREAT', key, ARGV[3 * i + 2])
+    end
   end
 end

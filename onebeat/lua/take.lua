@@ -26,11 +26,12 @@ for i = 1, #KEYS do
       call('HSET', key, 'seen', stamp .. ' ' .. mark)
     end
   else
-    claim = call('HMGET', key, 'owner', 'until')
+    claim = call('HMGET', key, 'owner', 'until', 'since')
     if claim[1] and claim[1] ~= owner and tonumber(claim[2]) > now then
       answers[i + 1] = 0
     else
-      call('HSET', key, 'owner', owner, 'since', stamp, 'until', string.format('%d', now + lease))
+      local since = claim[1] == owner and claim[3] or stamp
+      call('HSET', key, 'owner', owner, 'since', since, 'until', string.format('%d', now + lease))
       if call('PTTL', key) < lease then call('PEXPIRE', key, ARGV[2]) end
       answers[i + 1] = 1
     end

@@ -85,3 +85,15 @@ def test_a_void_fences_off_a_confirmation_that_was_on_its_way(redis_server):
             *claims.confirmation([Hold("x", 1, "resolved", asked_at + 60)], "slow", asked_at)
         )
         assert claims.peek(["x"])[0].mark is None
+
+
+def test_a_slow_owner_does_not_lower_a_mark_that_another_confirmed(redis_server):
+    with client(redis_server.url) as redis:
+        claims = Claims(redis, "test")
+        claims.take([("x", 1, 1)], "slow", 60)
+        asked_at = redis.now()
+        time.sleep(0.01)
+        claims.take([("x", 1, 1)], "slow", 60)
+        redis.call(*claims.confirmation([Hold("x", 2, "severe", asked_at + 60)], "quick", asked_at))
+        claims.confirm([Hold("x", 1, "mild", asked_at + 60)], "slow")
+        assert claims.peek(["x"])[0][:3] == (2, "severe", None)
