@@ -27,6 +27,7 @@ log = logging.getLogger(__name__)
 
 _TICK = 0.05  # Results are recorded this often, so that a crash repeats little.
 _GATHER = 0.02  # In a stream of alerts, the pause that lets a batch form.
+_ASK_EVERY = 0.25
 _LARGEST_LEASE = 500
 _NEVER = float("inf")
 
@@ -39,6 +40,7 @@ class Courier:
         self._bell = threading.Event()
         self._recorder = Recorder(runtime)
         self._woken = False
+        self._asked_at = 0.0
         self._next_round = _NEVER  # By the monotonic clock.
         self._exit = ExitHold(self._busy)
         self._thread = spawn("courier", self._run)
@@ -92,6 +94,8 @@ class Courier:
         outlook, now = self._runtime.ledger.read(self._outlook.read), self._runtime.redis.now()
         rooms = {lane: self._room(lane, finished[lane]) for lane in outlook if outlook[lane] <= now}
         leased = {lane: self._lease(lane, room) for lane, room in rooms.items() if room > 0}
+        if any(finished[x] and not x.paced and leased.get(x, 0) >= rooms[x] for x in rooms):
+            self._ask_for_help()
         caught_up = all(count < rooms[lane] for lane, count in leased.items())
         if caught_up and any(count > 1 for count in leased.values()):
             time.sleep(_GATHER)
@@ -105,6 +109,12 @@ class Courier:
         if self._recorder.under_way:
             return _TICK
         return max(min(outlook.values(), default=_NEVER) - now, _TICK)
+
+    def _ask_for_help(self) -> None:
+        """A lane is moving and still full, so another worker would deliver more."""
+        if time.monotonic() - self._asked_at > _ASK_EVERY:
+            self._asked_at = time.monotonic()
+            self._meanwhile(self._runtime.part(wakeup.Waker).enlist)
 
     def _room(self, lane: Lane, finished: int) -> int:
         """Lease no more than the lane can start within moments."""

@@ -62,6 +62,10 @@ class Waker:
 
         self._runtime.part(Courier).deliver_before_exit()
 
+    def enlist(self) -> None:
+        """Wake one more worker, unless someone has just done so. May raise `Unavailable`."""
+        self._find_sender()
+
     def close(self) -> None:
         for publisher in self._publishers.values():
             publisher.close()

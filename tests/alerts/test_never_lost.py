@@ -91,6 +91,17 @@ def test_a_hung_channel_holds_up_neither_another_nor_a_p0(site, receiver, second
     receiver.wait_for_alerts(101)
 
 
+def test_a_burst_to_a_slow_channel_enlists_more_workers(site, redis_server, receiver, sql):
+    for name in "ab":
+        site.worker(concurrency=1, env={"ONEBEAT_REPLICA": name})
+    wait_for(lambda: redis_server.client.pubsub_channels("onebeat:alive:worker:*"))
+    site.activate()
+    receiver.answer = Answer(delay=0.5)
+    alerts.send_many(Alert("job_stuck", n) for n in range(500))
+    senders = "select distinct replica from onebeat_deliveries where replica is not null"
+    wait_for(lambda: sorted(sql(senders)) == [("a",), ("b",)], what="both workers")
+
+
 def test_a_final_failure_is_reported_on_the_other_channel(any_site, receiver, second, states):
     any_site.activate()
     receiver.answer = Answer(410)
