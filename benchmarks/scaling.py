@@ -12,7 +12,7 @@ from benchmarks.alerts import distinct
 from benchmarks.figures import Figure
 from benchmarks.systems import Alertmanager, Onebeat, Recipe, running
 from onebeat import broker, runtime
-from tests.rig import PostgresServer
+from tests.rig import PostgresServer, wait_until_ready
 
 
 def measure(quick: bool) -> list[Figure]:
@@ -21,7 +21,7 @@ def measure(quick: bool) -> list[Figure]:
         ledgers = {"SQLite": None, "PostgreSQL": postgres.create_database()}
         backlogs = [backlog(100_000 // scale, name, url) for name, url in ledgers.items()]
     return [
-        *(workers(processes) for processes in (1, 2, 4, 8)),
+        *(workers(count) for count in (1, 2, 4)),
         *backlogs,
         dispatch(4000 // scale),
         *memory(1_000_000 // scale),
@@ -29,15 +29,18 @@ def measure(quick: bool) -> list[Figure]:
     ]
 
 
-def workers(processes: int) -> Figure:
+def workers(count: int) -> Figure:
     """The channel takes 50 ms, as a real one does, so that the cores are not what bounds it."""
-    rates = []
-    for system, each in ((Onebeat, 1500), (Recipe, 100)):
-        with running(system, processes=processes, delay=0.05) as started:
-            distinct(started, 100, 100)
-            rates.append(distinct(started, each * processes, 100))
-    work = f"Distinct alerts to a 50 ms channel, worker -c {processes}"
-    return Figure(work, "/s", rates[0], "recipe", rates[1], higher_is_better=True)
+    with running(Onebeat, processes=1, delay=0.05) as system:
+        for worker in [system.site.worker(concurrency=1, wait=False) for _ in range(count - 1)]:
+            wait_until_ready(worker)
+        distinct(system, 100, 100)
+        ours = distinct(system, 1500 * count, 100)
+    with running(Recipe, processes=count, delay=0.05) as system:
+        distinct(system, 100, 100)
+        theirs = distinct(system, 100 * count, 100)
+    work = f"Distinct alerts to a 50 ms channel, worker processes: {count}"
+    return Figure(work, "/s", ours, "recipe", theirs, higher_is_better=True)
 
 
 def backlog(count: int, name: str, database_url: str | None) -> Figure:

@@ -177,6 +177,8 @@ class PostgreSQL(Driver):
         db = self._engine.connect()
         # A replica that is cut off must not keep its row locks until TCP notices.
         db.exec_driver_sql("SET idle_in_transaction_session_timeout = '5s'")
+        # A plan that was prepared while a table was small must not scan it whole in a burst.
+        db.exec_driver_sql("SET enable_seqscan = off; SET jit = off")
         return db
 
 
