@@ -64,11 +64,17 @@ def _killed_at(run: Run, log: FaultLog) -> list[float]:
     return log.kills(run.process, run.began, end)[:1]
 
 
+def _claiming(run: Run, log: FaultLog) -> tuple[float, float]:
+    """When it may have taken its claim. After that, a safe job waits 1.5 s for a silent ledger."""
+    waited = 1.5 if log.ledger_out(run.began - GRACE, run.began) else 0
+    return run.began - waited - GRACE, run.began
+
+
 def _may_repeat(first: Run, later: Run, log: FaultLog) -> bool:
-    claims = [(run.began - GRACE, run.began) for run in (first, later)]
+    claims = [_claiming(run, log) for run in (first, later)]
     if _killed_at(first, log) or any(log.redis_out(*claim) for claim in claims):
         return True
-    return log.neither_store_knew(first.began, later.began, *claims)
+    return log.neither_store_knew(claims[0][0] + GRACE, later.began, *claims)
 
 
 def _crashes(
