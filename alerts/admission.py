@@ -21,7 +21,8 @@ if TYPE_CHECKING:
 
 BATCH = 500
 LEDGER_DEADLINE = 1.5
-_PATIENCE = LEDGER_DEADLINE + 0.1
+# Long enough for a lease's holder to give up on the ledger and say that it is sending without it.
+_PATIENCE = LEDGER_DEADLINE + 0.5
 _LEASE = 5.0
 
 
