@@ -83,15 +83,16 @@ def test_a_beat_that_is_told_to_stop_finishes_its_publish(project, site, redis_s
 def test_a_rolling_deploy_with_a_new_schedule_misses_no_window_and_repeats_none(project, site):
     shop = project(THREE_KINDS)
     site.activate()
-    site.env["PERIOD"] = "4"
-    old = site.replicas(3)
     site.env["PERIOD"] = "6"
+    old = site.replicas(3)
+    site.env["PERIOD"] = "9"
 
     def between_windows():
         """A kill in the middle of a run is a crash, which has tests of its own."""
-        now = time.time()
-        ended = all((job.last_success or 0) > now // 2 * 2 for job in statuses().values())
-        return ended and now % 2 < 1.5 and shop.notes("plain")[-1]["at"] > now // 2 * 2
+        window = time.time() // 3 * 3
+        ended = [run for run in runs() if run.window == window and run.duration is not None]
+        received = len(shop.notes("plain")) == len(runs("plain"))
+        return len(ended) == 3 and received and time.time() < window + 2
 
     shop.wait_for("plain")
     first = shop.wait_for("meter", after=time.time())[0]["end"]
@@ -111,7 +112,7 @@ def test_a_rolling_deploy_with_a_new_schedule_misses_no_window_and_repeats_none(
     wanted = {
         second
         for second in range(int(first), int(last))
-        if (second % 4 == 0 and second < old_until) or (second % 6 == 0 and second > new_from)
+        if (second % 6 == 0 and second < old_until) or (second % 9 == 0 and second > new_from)
     }
     for event in ("safe", "meter"):
         assert_tiled(shop.notes(event))
