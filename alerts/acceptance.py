@@ -9,9 +9,9 @@ from alerts import records, routes, text
 from alerts.admission import LEDGER_DEADLINE
 from alerts.alert import P0, Outcome, Raised
 from alerts.delivery import spool
-from alerts.delivery.wakeup import Waker
+from alerts.delivery.wakeup import Dispatcher
 from alerts.memory import Memory
-from alerts.records import Entry, Verdict
+from alerts.records import Draft, Verdict
 from onebeat.claims import Claims
 from onebeat.errors import Unavailable
 from onebeat.runtime import Runtime
@@ -23,51 +23,51 @@ class Acceptance:
         self._redis, self._ledger = runtime.redis, runtime.ledger
         self._claims = Claims(runtime.redis, "alert")
         self._memory = runtime.part(Memory)
-        self._waker = runtime.part(Waker)
+        self._dispatcher = runtime.part(Dispatcher)
 
     def accept(self, batch: Sequence[Raised], owner: str) -> dict[str, Outcome]:
         """The outcome for each key. `owner` may have the lease on its claim."""
         now = self._redis.now()
-        entries = [self._entry(raised, now) for raised in batch]
+        drafts = [self._draft(raised, now) for raised in batch]
         was_up = self._ledger.up
         if was_up:
-            self._waker.forewarn(urgent=any(raised.level == P0 for raised in batch))
+            self._dispatcher.forewarn(urgent=any(raised.level == P0 for raised in batch))
         try:
-            return self.commit(entries, owner)
+            return self.commit(drafts, owner)
         except Unavailable:
             from alerts.delivery.direct import Direct
 
-            return self._runtime.part(Direct).deliver(entries, owner, in_doubt=was_up)
+            return self._runtime.part(Direct).deliver(drafts, owner, in_doubt=was_up)
 
-    def commit(self, entries: Sequence[Entry], owner: str) -> dict[str, Outcome]:
+    def commit(self, drafts: Sequence[Draft], owner: str) -> dict[str, Outcome]:
         """Raises `Unavailable` only if the ledger is."""
         now = self._redis.now()
-        if contested := [entry.raised.key for entry in entries if entry.raised.contested]:
+        if contested := [draft.raised.key for draft in drafts if draft.raised.contested]:
             self._record_rivals(contested, now)
-        verdicts = self._record(entries, now)
+        verdicts = self._record(drafts, now)
         outcomes = {key: verdict.outcome for key, verdict in verdicts.items()}
-        accepted = [e for e in entries if outcomes[e.raised.key].status == "accepted"]
-        for entry in accepted:
-            self._memory.remember(entry.raised, entry.message.id, entry.message.accepted_at)
+        accepted = [d for d in drafts if outcomes[d.raised.key].status == "accepted"]
+        for draft in accepted:
+            self._memory.remember(draft.raised, draft.message.id, draft.message.accepted_at)
 
         # If Redis misses these, the lease runs out and the ledger answers for the next repeat.
-        leased = [entry.raised.key for entry in entries if entry.raised.level != P0]
+        leased = [draft.raised.key for draft in drafts if draft.raised.level != P0]
         holds = [window for key in leased if (window := verdicts[key].window)]
         confirmation = self._claims.confirmation(holds, owner, asked_at=now)
         with contextlib.suppress(Unavailable):
             if accepted:
-                self._waker.wake(along=[confirmation])
+                self._dispatcher.wake(along=[confirmation])
             else:
                 self._redis.call(*confirmation)
             if unopened := [key for key in leased if not verdicts[key].window]:
                 self._claims.release(unopened, owner)
         return outcomes
 
-    def _entry(self, raised: Raised, now: float) -> Entry:
+    def _draft(self, raised: Raised, now: float) -> Draft:
         message = text.compose(raised, now)
         channels = routes.channels_for(message, self._runtime.settings, raised.avoid)
         # A P0 is due by anyone's clock.
-        return Entry(
+        return Draft(
             raised,
             message,
             channels,
@@ -75,9 +75,9 @@ class Acceptance:
             due_at=0 if raised.level == P0 else now,
         )
 
-    def _record(self, entries: Sequence[Entry], now: float) -> dict[str, Verdict]:
+    def _record(self, drafts: Sequence[Draft], now: float) -> dict[str, Verdict]:
         def work(db: sa.Connection) -> dict[str, Verdict]:
-            return records.record(db, entries, now)
+            return records.record(db, drafts, now)
 
         try:
             return self._ledger.write(work, LEDGER_DEADLINE)

@@ -10,7 +10,7 @@ from alerts import stale_claims
 from alerts.admission import BATCH, Admission
 from alerts.alert import Alert, identify, key_of
 from alerts.delivery import outbox
-from alerts.delivery.wakeup import Waker
+from alerts.delivery.wakeup import Dispatcher
 from alerts.records import RETRY_FOR
 from alerts.tables import FAILED, PENDING, alerts, deliveries, windows
 from onebeat.errors import Unavailable
@@ -140,5 +140,5 @@ def retry(runtime: Runtime, alert_id: str | None = None, channel: str | None = N
         state="pending", due_at=now, expires_at=now + RETRY_FOR, finished_at=None, reported=None
     )
     if count := runtime.ledger.write(lambda db: db.execute(again).rowcount):
-        runtime.part(Waker).wake()
+        runtime.part(Dispatcher).wake()
     return count

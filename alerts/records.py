@@ -19,7 +19,7 @@ RETRY_FOR = 24 * 3600.0
 
 
 @dataclass(slots=True)
-class Entry:
+class Draft:
     """An alert that Redis did not turn away, ready to be written."""
 
     raised: Raised
@@ -36,20 +36,20 @@ class Verdict(NamedTuple):
     window: Hold | None = None
 
 
-def record(db: sa.Connection, entries: Sequence[Entry], now: float) -> dict[str, Verdict]:
+def record(db: sa.Connection, drafts: Sequence[Draft], now: float) -> dict[str, Verdict]:
     """The verdict for each key. Keys are taken in order, so that two batches cannot deadlock."""
-    entries = sorted(entries, key=lambda entry: entry.raised.key)
-    verdicts = _seen_before(db, entries)
-    verdicts |= _silenced(db, [e for e in entries if e.raised.key not in verdicts], now)
-    if rest := [entry for entry in entries if entry.raised.key not in verdicts]:
+    drafts = sorted(drafts, key=lambda draft: draft.raised.key)
+    verdicts = _seen_before(db, drafts)
+    verdicts |= _silenced(db, [d for d in drafts if d.raised.key not in verdicts], now)
+    if rest := [draft for draft in drafts if draft.raised.key not in verdicts]:
         verdicts |= _open_windows(db, rest)
-    for entry in entries:
-        for channel, at in entry.delivered.items():
-            mine = deliveries.c.alert_id == entry.message.id, deliveries.c.channel == channel
+    for draft in drafts:
+        for channel, at in draft.delivered.items():
+            mine = deliveries.c.alert_id == draft.message.id, deliveries.c.channel == channel
             done = {
                 "state": "delivered",
                 "finished_at": at,
-                "replica": entry.replica,
+                "replica": draft.replica,
                 "token": None,
             }
             db.execute(deliveries.update().where(*mine, PENDING).values(done))
@@ -128,8 +128,8 @@ MESSAGE = alerts.c[
 ADD_ALERTS, ADD_DELIVERIES = Prepared(alerts.insert()), Prepared(deliveries.insert().inline())
 
 
-def _seen_before(db: sa.Connection, entries: Sequence[Entry]) -> dict[str, Verdict]:
-    named = [entry.message for entry in entries if entry.raised.alert.id]
+def _seen_before(db: sa.Connection, drafts: Sequence[Draft]) -> dict[str, Verdict]:
+    named = [draft.message for draft in drafts if draft.raised.alert.id]
     if not named:
         return {}
     seen = set(db.scalars(sa.select(alerts.c.id).where(alerts.c.id.in_([m.id for m in named]))))
@@ -141,49 +141,49 @@ def _seen_before(db: sa.Connection, entries: Sequence[Entry]) -> dict[str, Verdi
     return verdicts
 
 
-def _silenced(db: sa.Connection, entries: Sequence[Entry], now: float) -> dict[str, Verdict]:
+def _silenced(db: sa.Connection, drafts: Sequence[Draft], now: float) -> dict[str, Verdict]:
     verdicts, held = {}, []
     for silence in silences.active(db, now):
-        for entry in entries:
-            message = entry.message
-            if message.key not in verdicts and not entry.delivered and silence.holds(message):
+        for draft in drafts:
+            message = draft.message
+            if message.key not in verdicts and not draft.delivered and silence.holds(message):
                 verdicts[message.key] = Verdict(Outcome("silenced", silence.id, silence.reason))
-                held.append((message, silence.id, entry.raised.times))
+                held.append((message, silence.id, draft.raised.times))
     if held:
         silences.note_held(db, held, now)
     return verdicts
 
 
-def _open_windows(db: sa.Connection, entries: Sequence[Entry]) -> dict[str, Verdict]:
+def _open_windows(db: sa.Connection, drafts: Sequence[Draft]) -> dict[str, Verdict]:
     wanted = [
         {
-            "key": entry.raised.key,
-            "alert_id": entry.message.id,
-            "level": entry.raised.level,
-            "opened_at": entry.message.accepted_at,
-            "ends_at": entry.message.accepted_at + entry.raised.window,
+            "key": draft.raised.key,
+            "alert_id": draft.message.id,
+            "level": draft.raised.level,
+            "opened_at": draft.message.accepted_at,
+            "ends_at": draft.message.accepted_at + draft.raised.window,
             "firing": True,
         }
-        for entry in entries
+        for draft in drafts
     ]
     standing = {row.key: row for row in _OPEN.rows(db, *wanted)}
-    if taken := [entry.raised.key for entry in entries if entry.raised.key not in standing]:
+    if taken := [draft.raised.key for draft in drafts if draft.raised.key not in standing]:
         standing |= {row.key: row for row in _WINDOWS.rows(db, {"keys": listed(taken)})}
 
     verdicts, rows, queued, repeated = {}, [], [], {}
-    for entry in entries:
-        raised, message, window = entry.raised, entry.message, standing[entry.raised.key]
+    for draft in drafts:
+        raised, message, window = draft.raised, draft.message, standing[draft.raised.key]
         hold, opened = Hold(*window[:4]), window.alert_id == message.id
-        if opened or raised.forced or entry.delivered:
+        if opened or raised.forced or draft.delivered:
             verdicts[raised.key] = Verdict(Outcome("accepted", message.id), hold)
             previous_id = window.previous_id if opened else None
             ends_at = message.accepted_at + raised.window
             rows.append(
                 alert_row(
-                    message, ends_at, previous_id, raised.reason, entry.replica, raised.times - 1
+                    message, ends_at, previous_id, raised.reason, draft.replica, raised.times - 1
                 )
             )
-            queued += [delivery_row(message, channel, entry.due_at) for channel in entry.channels]
+            queued += [delivery_row(message, channel, draft.due_at) for channel in draft.channels]
         else:
             verdicts[raised.key] = Verdict(Outcome("duplicate", hold.holder), hold)
             repeated[hold.holder] = raised.times

@@ -12,7 +12,7 @@ from alerts import records, stale_claims, text
 from alerts.admission import BATCH, LEDGER_DEADLINE
 from alerts.alert import Outcome, key_of, key_range
 from alerts.delivery import spool
-from alerts.delivery.wakeup import Waker
+from alerts.delivery.wakeup import Dispatcher
 from alerts.memory import Memory
 from alerts.message import Message
 from alerts.tables import alerts, deliveries, windows
@@ -68,7 +68,7 @@ def close(runtime: Runtime, keys: Sequence[str], at: float, late: bool = False) 
         lambda db: _close(db, keys, at, late, runtime.replica), LEDGER_DEADLINE
     )
     if sent:
-        runtime.part(Waker).wake()
+        runtime.part(Dispatcher).wake()
     if closed:
         with contextlib.suppress(Unavailable):  # The sweep frees them later.
             stale_claims.free(runtime, closed)

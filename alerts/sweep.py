@@ -41,8 +41,8 @@ class Sweep:
         """Bring Redis and the ledger back in step."""
         runtime = self._runtime
         failures.report(runtime)
-        for entry in spool.kept_alerts(runtime):
-            runtime.part(Acceptance).commit([entry], "spool")
+        for draft in spool.kept_alerts(runtime):
+            runtime.part(Acceptance).commit([draft], "spool")
         resolution.send_postponed(runtime)
         if (connections := runtime.redis.connections_made) != self._connections_seen:
             stale_claims.suspect_all(runtime)

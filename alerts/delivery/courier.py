@@ -114,7 +114,7 @@ class Courier:
         """A lane is moving and still full, so another worker would deliver more."""
         if time.monotonic() - self._asked_at > _ASK_EVERY:
             self._asked_at = time.monotonic()
-            self._meanwhile(self._runtime.part(wakeup.Waker).enlist)
+            self._meanwhile(self._runtime.part(wakeup.Dispatcher).enlist)
 
     def _room(self, lane: Lane, finished: int) -> int:
         """Lease no more than the lane can start within moments."""

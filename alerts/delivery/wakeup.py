@@ -37,7 +37,7 @@ def fall_asleep(runtime: Runtime) -> None:
         runtime.redis.call("DEL", signs(runtime).awake)
 
 
-class Waker:
+class Dispatcher:
     def __init__(self, runtime: Runtime) -> None:
         self._runtime = runtime
         self._redis = runtime.redis

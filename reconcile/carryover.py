@@ -24,7 +24,7 @@ log = logging.getLogger(__name__)
 _BATCH = 2000
 
 
-class Memory:
+class Carryover:
     """With `frozen`, as in a preview, it recalls and keeps nothing new."""
 
     def __init__(self, runtime: Runtime, frozen: bool) -> None:
