@@ -49,13 +49,12 @@ class Response:
 class _Reply:
     """Collects what the parser finds."""
 
-    def __init__(self, *, bodiless: bool) -> None:
+    def __init__(self) -> None:
         self.parser = HttpResponseParser(self)
         # Small servers end lines with a bare LF, or write past the end. Their answer still counts.
         self.parser.set_dangerous_leniencies(
             lenient_optional_cr_before_lf=True, lenient_data_after_close=True
         )
-        self.bodiless = bodiless
         self.fields: list[tuple[bytes, bytes]] = []
         self.body = bytearray()
         self.status = 0
@@ -69,7 +68,7 @@ class _Reply:
         if status < 200:
             self.fields.clear()
         elif not self.status:
-            self.status, self.complete = status, self.bodiless
+            self.status = status
 
     def on_body(self, body: bytes) -> None:
         self.body += body
@@ -98,7 +97,7 @@ def exchange(sock: socket, data: bytes, deadline: float) -> tuple[Response, bool
     if not chunk:
         raise Stale("the connection was closed without a reply")
 
-    reply, size = _Reply(bodiless=data.startswith(b"HEAD ")), len(chunk)
+    reply, size = _Reply(), len(chunk)
     try:
         reply.parser.feed_data(chunk)
         while not reply.complete:

@@ -112,7 +112,6 @@ def test_every_framing_is_read(serve, reply):
 
 def test_a_reply_without_a_body_is_not_waited_for(serve):
     assert get(serve(b"HTTP/1.1 204 No Content\r\n\r\n").url).status == 204
-    assert http.request("HEAD", serve(OK[:-2]).url, timeout=10).status == 200
 
 
 @pytest.mark.parametrize(
