@@ -101,11 +101,8 @@ def _engine(text: str) -> sa.Engine:
 
     options: dict[str, Any]
     if url.get_backend_name() == "sqlite":
-        url = url.set(drivername="sqlite")
         options = {"check_same_thread": False, "isolation_level": None}
-    elif url.get_backend_name() in ("postgresql", "postgres"):
-        # Whichever driver the user's own app names, such as asyncpg, this is the one installed.
-        url = url.set(drivername="postgresql+psycopg")
+    elif url.get_backend_name() == "postgresql":
         options = {
             "connect_timeout": _CONNECT_TIMEOUT,
             "fallback_application_name": "onebeat",
@@ -116,7 +113,7 @@ def _engine(text: str) -> sa.Engine:
     try:
         return sa.create_engine(url, poolclass=sa.NullPool, connect_args=options)
     except ImportError:
-        raise SettingsError("app_database_url: needs `pip install 'onebeat[postgres]'`") from None
+        raise SettingsError("app_database_url: needs Onebeat's `postgres` extra") from None
     except (sa.exc.ArgumentError, ValueError):
         raise SettingsError(f"{malformed}; a file is sqlite:///path") from None
 

@@ -111,8 +111,10 @@ def _stand_ins(celery: Mapping[str, Any], table: Mapping[str, Any]) -> dict[str,
 def _database(url: str) -> str:
     """`url` with its driver named, and a SQLite file placed beside the settings, not the caller."""
     scheme, _, rest = url.partition("://")
-    if scheme in ("postgres", "postgresql"):
+    # Whichever driver the user's own app names, such as asyncpg, these are the ones installed.
+    database = scheme.partition("+")[0]
+    if database in ("postgres", "postgresql"):
         return f"postgresql+psycopg://{rest}"
-    if scheme.startswith("sqlite") and rest[1:] not in ("", ":memory:"):
-        return f"{scheme}:///{path().parent / os.path.expanduser(rest[1:])}"
+    if database == "sqlite" and rest[1:] not in ("", ":memory:"):
+        return f"sqlite:///{path().parent / os.path.expanduser(rest[1:])}"
     return url

@@ -114,7 +114,7 @@ def test_a_server_that_never_greets_is_given_up(postgres_proxy, monkeypatch):
 def test_an_unreachable_server_is_named_without_its_password():
     with socket.socket() as bound, pytest.raises(Unavailable, match="refused") as caught:
         bound.bind(("127.0.0.1", 0))
-        rows(f"postgresql+asyncpg://me:secret@127.0.0.1:{bound.getsockname()[1]}/app")
+        rows(f"postgresql+psycopg://me:secret@127.0.0.1:{bound.getsockname()[1]}/app")
     assert "secret" not in str(caught.value)
 
 

@@ -44,6 +44,21 @@ def test_only_what_uses_the_apps_database_needs_its_variable(load):
         loaded.require_app_database("a check")
 
 
+@pytest.mark.parametrize("key", ["database_url", "app_database_url"])
+@pytest.mark.parametrize(
+    ("written", "used"),
+    [
+        ("postgres://db/a", "postgresql+psycopg://db/a"),
+        ("postgresql+asyncpg://db/a", "postgresql+psycopg://db/a"),
+        ("postgresql+psycopg2://db/a", "postgresql+psycopg://db/a"),
+        ("sqlite+aiosqlite:////data/a.db", "sqlite:////data/a.db"),
+    ],
+)
+def test_a_database_url_may_name_the_apps_own_driver(load, monkeypatch, key, written, used):
+    monkeypatch.setenv(f"ONEBEAT_{key.upper()}", written)
+    assert getattr(load(STORES), key) == used
+
+
 def test_passwords_in_urls_are_hidden():
     text = "redis://:p@ss@host/0 and unix:///r.sock?db=1&password=hunter2&x=1"
     assert errors.redact(text) == "redis://:***@host/0 and unix:///r.sock?db=1&password=***&x=1"
