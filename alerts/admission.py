@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Any
 from alerts import repeats
 from alerts.alert import BUILT_IN_KINDS, P0, Alert, Outcome, Raised, identify
 from alerts.memory import Memory
+from alerts.rounds import rounds
 from onebeat import runtime
 from onebeat.claims import THEIRS, Claims
 from onebeat.errors import SettingsError, Unavailable
@@ -123,27 +124,16 @@ class Admission:
         """`decide`, with the plain repeats within `batch` counted and not asked about."""
         if len(batch) < 2 or len({raised.key for raised in batch}) == len(batch):
             return self.decide(batch, standing)
-        rounds: list[list[Raised]] = [[]]
-        latest: dict[str, tuple[Raised, int, int]] = {}
-        places = []
-        for raised in batch:
-            last = latest.get(raised.key)
-            if last and _is_plain_repeat(raised, last[0]):
-                last[0].times += 1
-            else:
-                depth = last[1] + 1 if last else 0
-                if depth == len(rounds):
-                    rounds.append([])
-                last = latest[raised.key] = raised, depth, len(rounds[depth])
-                rounds[depth].append(raised)
-            places.append(last)
-        decided = [self.decide(one_each, standing) for one_each in rounds]
-        outcomes = []
-        for raised, (first, depth, index) in zip(batch, places, strict=True):
-            outcome = decided[depth][index]
-            is_repeat = raised is not first and outcome.status == "accepted"
-            outcomes.append(Outcome("duplicate", outcome.id) if is_repeat else outcome)
-        return outcomes
+        outcomes: dict[Raised, Outcome] = {}
+        for runs in rounds(batch, _is_plain_repeat):
+            for run in runs:
+                run[0].times = len(run)
+            decided = self.decide([run[0] for run in runs], standing)
+            for run, outcome in zip(runs, decided, strict=True):
+                is_new = outcome.status == "accepted"
+                again = Outcome("duplicate", outcome.id) if is_new else outcome
+                outcomes |= dict.fromkeys(run, again) | {run[0]: outcome}
+        return [outcomes[raised] for raised in batch]
 
     def _acceptance(self) -> "Acceptance":
         """Imported late: a repeat needs no SQL."""

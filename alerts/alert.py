@@ -42,7 +42,7 @@ class Outcome(NamedTuple):
     reason: str = ""
 
 
-@dataclass(slots=True)
+@dataclass(eq=False, slots=True)
 class Raised:
     """An alert on its way through admission."""
 

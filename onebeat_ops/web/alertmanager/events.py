@@ -2,7 +2,7 @@
 
 import hashlib
 import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass
 
 from pydantic import Field
@@ -60,20 +60,6 @@ def read(item: object, kinds: Mapping[str, Kind], now: float) -> Event:
     event_id = _event_id(key, starts_at) if starts_at else None
     alert = Alert(kind, subject, title, body, severity, None, labels, event_id)
     return Event(alert, key, starts_at, ends_at, resolved=ends_at is not None and ends_at <= now)
-
-
-def rounds(events: Iterable[Event]) -> list[list[Event]]:
-    """Batches in which no key both fires and resolves, so that each key's order is kept."""
-    batches: list[list[Event]] = []
-    latest: dict[str, tuple[int, bool]] = {}
-    for event in events:
-        depth, resolved = latest.get(event.key, (0, event.resolved))
-        depth += resolved != event.resolved
-        latest[event.key] = depth, event.resolved
-        if depth == len(batches):
-            batches.append([])
-        batches[depth].append(event)
-    return batches
 
 
 def _words(posted: Posted) -> tuple[str, str]:

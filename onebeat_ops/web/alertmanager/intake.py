@@ -12,6 +12,7 @@ from flask import Response, abort, request
 import alerts
 from alerts import resolution, standing
 from alerts.admission import BATCH
+from alerts.rounds import rounds
 from onebeat import runtime as process
 from onebeat.errors import Unavailable
 from onebeat.runtime import Runtime
@@ -29,7 +30,8 @@ def post_alerts() -> Response:
     runtime = process.current()
     valid, mistakes = _read(runtime)
     counts: Counter[str] = Counter()
-    for batch in events.rounds(valid):
+    for runs in rounds(valid, lambda one, other: one.resolved == other.resolved):
+        batch = [event for run in runs for event in run]
         counts.update(_raise(runtime, [event for event in batch if not event.resolved]))
         resolves = [event for event in batch if event.resolved]
         for start in range(0, len(resolves), BATCH):
