@@ -12,9 +12,7 @@ title = "{email} has {credits} credits left"
 """
 
 
-def test_one_alert_per_builder_across_a_deploy_and_the_death_of_redis(
-    site, app, receiver, redis_server
-):
+def test_one_alert_per_builder_across_a_deploy_and_the_death_of_redis(site, app, receiver, request):
     def subjects():
         return sorted(alert["subject"] for alert in receiver.alerts("low_credits"))
 
@@ -25,16 +23,19 @@ def test_one_alert_per_builder_across_a_deploy_and_the_death_of_redis(
 
     site.configure(CHECK % "1s")
     app.set_credits({1: 4, 2: 4.5, 3: 50, 4: 50})
-    old = site.replicas(2)
+    setup = request.getfixturevalue("celery_setup")
+    beats = [site.beat(), site.beat()]
     expect("1", "2")
 
-    for process in (process for replica in old for process in replica):
-        process.stop()
+    for beat in beats:
+        beat.stop()
+    for worker in setup.worker_cluster:
+        worker.restart()
     app.set_credits({1: 2, 2: 0.5, 3: 4})
-    site.replicas(2)
+    site.beat(), site.beat()
     expect("1", "2", "3")
 
-    redis_server.kill()
+    setup.broker.kill()
     app.set_credits({1: 1, 4: 4})
     expect("1", "2", "3", "4")
 

@@ -4,12 +4,21 @@ import pytest
 
 from onebeat.redis_client import Redis
 from tests.jobs.project import Project
+from tests.jobs.shop import Shop
 
 
 @pytest.fixture
 def project(site, redis_server):
     """Write the project's tasks.py, and return what reads its notes."""
     return lambda code, broker=redis_server.url: Project(site, broker, code)
+
+
+@pytest.fixture
+def shop(site, redis_server, clock):
+    site.activate()
+    shop = Shop(redis_server)
+    yield shop
+    shop.stop()
 
 
 @pytest.fixture

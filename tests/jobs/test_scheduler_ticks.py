@@ -1,71 +1,20 @@
-"""The Scheduler and WindowTask in this process, tick by tick, on real stores and a real broker."""
+"""The Scheduler in this process, tick by tick, on real stores and a real broker."""
 
 import base64
 import json
 from datetime import timedelta
 
 import pytest
-from celery import Celery
 from celery.beat import BeatLazyFunc
-from celery.schedules import crontab, schedule, solar
+from celery.schedules import crontab
 from kombu.transport.redis import PublishBatch
 
 import onebeat
 from onebeat import runtime
-from onebeat.jobs import report, rules
-from tests.jobs.project import runs, statuses
+from onebeat.jobs import report
+from tests.jobs.project import runs
+from tests.jobs.shop import DAY, HOUR, idle
 from tests.rig import RedisServer, wait_for
-
-HOUR, DAY = 3600, 86400
-SECRET = "sk-live-0123456789"
-
-
-def idle():
-    pass
-
-
-class Shop:
-    def __init__(self, broker):
-        self.broker, self.beats = broker, []
-        self.app = Celery("shop", broker=broker.url, set_as_current=False)
-        self.app.conf.beat_schedule = self.entries = {}
-
-        @self.app.task(name="bill", shared=False)
-        def bill(*args, **kwargs):
-            pass
-
-    def add(self, name, when, task="bill", **more):
-        self.entries[name] = {"task": task, "schedule": when, **more}
-
-    def window_task(self, function, safe=True, **options):
-        options |= {"base": onebeat.WindowTask, "safe_to_repeat": safe, "shared": False}
-        return self.app.task(function, name=function.__name__, lazy=False, **options)
-
-    def start(self):
-        self.beats.append(beat := onebeat.Scheduler(self.app))
-        beat.tick()
-        wait_for(lambda: all(slot.since for slot in beat._beat._agenda.slots))
-
-    def stop(self):
-        while self.beats:
-            self.beats.pop().close()
-
-    def tick(self):
-        for beat in self.beats:
-            while not beat.tick():
-                pass
-
-    def messages(self, queue="celery"):
-        self.tick()
-        return [json.loads(raw) for raw in self.broker.client.lrange(queue, 0, -1)][::-1]
-
-
-@pytest.fixture
-def shop(site, redis_server, clock):
-    site.activate()
-    shop = Shop(redis_server)
-    yield shop
-    shop.stop()
 
 
 def test_an_entry_is_published_once_with_its_arguments_and_options(any_site, shop, clock):
@@ -240,127 +189,3 @@ def test_a_paused_entry_is_not_published_until_it_is_resumed(shop, clock):
     assert shop.messages() == []
     ledger.write(lambda db: report.resume(db, "nightly"))
     assert len(wait_for(shop.messages)) == 1
-
-
-def test_arguments_reach_neither_ledger_nor_redis_keys_nor_log(shop, clock, caplog, tmp_path):
-    def sync(token):
-        raise ValueError(f"{token} was rejected")
-
-    caplog.set_level("INFO", "celery.beat")
-    task = shop.window_task(sync)
-    shop.app.add_periodic_task(HOUR, shop.app.tasks["bill"].s(SECRET))
-    shop.app.add_periodic_task(HOUR, task.s(token=SECRET))
-    shop.start()
-    clock.set(HOUR)
-    assert len(shop.messages()) == 3
-    with pytest.raises(ValueError, match="rejected"):
-        task(SECRET)
-    assert runs()[-1].error == "ValueError: *** was rejected"
-    assert "Sending due task" in caplog.text
-    assert SECRET not in f"{runs()} {statuses()} {caplog.text} {shop.broker.client.keys()}"
-
-
-def test_an_unnamed_entry_is_the_same_job_on_every_replica(shop, clock):
-    bill = shop.app.tasks["bill"]
-    kept = [BeatLazyFunc(abs, -1), BeatLazyFunc(abs, -1)]  # Celery's name holds their addresses.
-    for lazy in kept:
-        shop.entries.clear()
-        shop.app.add_periodic_task(HOUR, bill.s(lazy))
-        shop.start()
-    clock.set(HOUR)
-    assert len(shop.messages()) == 1
-
-
-class Custom(schedule):
-    def is_due(self, last_run_at):
-        return True, 1
-
-
-@pytest.mark.parametrize(
-    ("entry", "cause"),
-    [
-        ({"schedule": Custom(5)}, "type Custom cannot be shared"),
-        ({"schedule": 0}, "between 1 ms and 10 years"),
-        ({"schedule": "10m"}, "seconds, a timedelta"),
-        ({"schedule": None}, "type NoneType"),
-        ({}, "needs a 'schedule'"),
-        ({"schedule": 5, "argz": []}, "argz"),
-        ({"schedule": solar("dusk_astronomical", 90, 0)}, "never"),
-        ({"schedule": 30, "task": "tidy"}, "due every 30s, but the window of tidy is every 1m"),
-        ({"schedule": 60, "task": "tidy", "args": [1]}, "too many positional arguments"),
-    ],
-)
-def test_an_entry_that_cannot_be_supported_is_refused_by_name(shop, capfd, entry, cause):
-    def tidy():
-        pass
-
-    shop.window_task(tidy, window="1m")
-    shop.entries["the-odd-one"] = {"task": "bill", **entry}
-    with pytest.raises(SystemExit) as refusal:
-        onebeat.Scheduler(shop.app, lazy=True)
-    message = capfd.readouterr().err
-    assert refusal.value.code == 2
-    assert "entry 'the-odd-one'" in message and cause in message
-
-
-def test_safe_to_repeat_has_no_default(shop):
-    with pytest.raises(onebeat.SettingsError, match="tidy: a WindowTask needs safe_to_repeat"):
-        shop.app.task(idle, name="tidy", base=onebeat.WindowTask, lazy=False, shared=False)
-
-
-def test_arguments_are_part_of_a_jobs_identity_however_they_are_spelled(shop):
-    def sync(account, deep=False):
-        return account
-
-    task = shop.window_task(sync, window="1h")
-    assert task([1, {"a": 1, "b": 2}])["result"] == [1, {"a": 1, "b": 2}]
-    assert task(account=(1, {"b": 2, "a": 1}), deep=False)["reason"] == rules.DONE
-    assert task(2)["outcome"] == task(2, True)["outcome"] == "ran"
-
-
-def test_force_need_not_be_declared(shop):
-    def tidy():
-        pass
-
-    def aware(force=False):
-        return force
-
-    task = shop.window_task(tidy, window="1h")
-    assert [task.apply(kwargs={"force": f}).get()["outcome"] for f in (False, False, True)] == [
-        "ran", "skipped", "ran",
-    ]  # fmt: skip
-    task.delay(force=True)
-    with pytest.raises(TypeError):
-        task.delay(farce=True)
-    assert shop.window_task(aware, window="1h")(force=True)["result"] is True
-
-
-def test_a_task_with_two_entries_is_one_job_due_at_both(shop, clock):
-    def digest():
-        window = onebeat.current_window()
-        return window.start.hour, window.end.hour
-
-    task = shop.window_task(digest, safe=False)
-    shop.add("morning", crontab(minute=0, hour=9), task="digest")
-    shop.add("evening", crontab(minute=0, hour=17), task="digest")
-    for hour, span in [(9, (17, 9)), (17, (9, 17))]:
-        clock.set(hour * HOUR)
-        assert task()["result"] == span
-
-
-def test_a_task_without_entry_or_window_says_so(shop):
-    def tidy():
-        pass
-
-    with pytest.raises(onebeat.SettingsError, match="tidy has no window"):
-        shop.window_task(tidy)()
-
-
-def test_a_stock_beat_whose_clock_runs_fast_loses_no_window(shop, clock):
-    def tidy():
-        pass
-
-    task = shop.window_task(tidy, window="1h")
-    task()
-    clock.set(HOUR - 0.3)
-    assert task.apply(headers={"celery_beat_task": True}).get()["outcome"] == "ran"

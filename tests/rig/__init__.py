@@ -6,9 +6,10 @@ from tests.rig.proxy import Proxy
 from tests.rig.receiver import Answer, Receiver, Request
 from tests.rig.redis_server import RedisServer
 from tests.rig.site import Site, wait_until_ready
-from tests.rig.waiting import holds_for, still_running, wait_for
+from tests.rig.waiting import SLACK, holds_for, still_running, wait_for
 
 __all__ = [
+    "SLACK",
     "Answer",
     "PostgresServer",
     "Process",

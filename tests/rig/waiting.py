@@ -9,6 +9,7 @@ import psutil
 
 T = TypeVar("T")
 POLL_SECONDS = 0.025
+SLACK = 8  # Seconds added to each promised deadline, for a busy machine.
 
 
 def wait_for(condition: Callable[[], T], timeout: float = 30, what: str = "the condition") -> T:

@@ -1,0 +1,158 @@
+"""When the ledger raises or hangs, the alert is sent anyway, and recorded later."""
+
+import logging
+import sqlite3
+import time
+
+import pytest
+
+import alerts
+from onebeat import runtime
+from tests.rig import SLACK, Answer, holds_for, wait_for
+
+
+@pytest.fixture
+def cut_site(site, postgres_proxy):
+    """A site whose ledger is behind a proxy, and has been reached once."""
+    site.configure(database_url=postgres_proxy.url)
+    site.activate()
+    runtime.current().ledger.migrate()
+    return site
+
+
+@pytest.mark.parametrize("fault", ["cut", "hang"])
+def test_with_the_ledger_down_redis_deduplicates(
+    cut_site, postgres_proxy, receiver, sql, states, fault
+):
+    getattr(postgres_proxy, fault)()
+    began = time.monotonic()
+    first = alerts.send("low_credits", subject=1)
+    assert time.monotonic() - began < 2.5 + SLACK
+    wait_for(lambda: alerts.send("low_credits", subject=1).status == "duplicate")
+    other = cut_site.python('import alerts; print(alerts.send("low_credits", subject=1).status)')
+    assert other.stdout == "duplicate\n"
+
+    postgres_proxy.resume()
+    wait_for(lambda: runtime.current().ledger.up and states() == ["delivered"], what="the record")
+    assert sql("select id, reason from onebeat_alerts") == [(first.id, "ledger_down")]
+    assert len(receiver.requests) == 1
+
+
+def test_a_locked_sqlite_ledger_fails_open(site, database_url, receiver):
+    site.activate()
+    runtime.current().ledger.migrate()
+    holder = sqlite3.connect(database_url.removeprefix("sqlite:///"), isolation_level=None)
+    holder.execute("BEGIN IMMEDIATE")
+    alerts.send("low_credits", subject=1)
+    receiver.wait_for_alerts(1)
+    holder.close()
+
+
+def test_without_the_ledger_no_repeat_is_dropped_until_a_channel_has_the_alert(
+    cut_site, postgres_proxy, receiver
+):
+    postgres_proxy.cut()
+    receiver.answer = Answer(500)
+    doomed = cut_site.spawn_python('import alerts; print(alerts.send("low_credits", subject=1))')
+    wait_for(lambda: "failed" in doomed.output())
+    assert alerts.send("low_credits", subject=1).status == "failed"
+
+    doomed.kill()
+    receiver.answer = Answer()
+    receiver.wait_for_alerts(1, timeout=12 + 15)
+
+
+def test_what_a_caller_did_without_the_ledger_is_finished_by_the_sweep(
+    cut_site, postgres_proxy, receiver, second
+):
+    postgres_proxy.cut()
+    second.answer = Answer(500)
+    caller = cut_site.spawn_python("""
+        import alerts, time
+        while alerts.send("service_down", subject="api").status == "failed":
+            time.sleep(0.1)
+        print("resolve:", alerts.resolve("service_down", subject="api").status)
+    """)
+    wait_for(lambda: "resolve: accepted" in caller.output())
+    caller.kill()
+
+    second.answer = Answer()
+    postgres_proxy.resume()
+    cut_site.beat()
+    for channel in (receiver, second):
+        channel.wait_for_alerts(1, type="alert.resolved", timeout=40)
+        assert len(channel.alerts()) == 1
+
+
+def test_a_repeat_that_finds_the_ledger_back_yields_to_a_send_in_flight(
+    cut_site, postgres_proxy, receiver, states
+):
+    postgres_proxy.cut()
+    receiver.script(Answer(hang=True))
+    first = cut_site.spawn_python('import alerts, time; alerts.send("a", 1); time.sleep(60)')
+    wait_for(lambda: receiver.requests)
+    first.pause()
+    postgres_proxy.resume()
+    assert alerts.send("a", 1)[:2] == ("duplicate", receiver.requests[0].headers["webhook-id"])
+
+    receiver.release()
+    first.resume()
+    wait_for(lambda: states() == ["delivered"])
+    assert len(receiver.requests) == 1
+
+
+def test_an_alert_that_returns_while_its_resolve_waits_for_the_ledger_is_sent(
+    cut_site, postgres_proxy, redis_server, receiver, sql, states
+):
+    alerts.send("service_down", subject="api")
+    wait_for(lambda: states() == ["delivered"])
+    postgres_proxy.cut()
+    assert alerts.resolve("service_down", subject="api").status == "accepted"
+    alerts.send("service_down", subject="api")
+    receiver.wait_for_alerts(2)
+
+    postgres_proxy.resume()
+    cut_site.beat()
+    wait_for(lambda: not redis_server.client.keys("onebeat:spool:*"), what="the sweep")
+    assert sql("select count(*) from onebeat_alerts where is_resolve") == [(0,)]
+    assert alerts.resolve("service_down", subject="api").status == "accepted"
+
+
+def test_a_delivery_that_the_ledger_missed_is_not_repeated(
+    cut_site, postgres_proxy, redis_server, receiver, sql, states
+):
+    receiver.script(Answer(hang=True))
+    sender = cut_site.spawn_python('import alerts, time; alerts.send("a"); time.sleep(60)')
+    wait_for(lambda: receiver.requests)
+    postgres_proxy.cut()
+    receiver.release()
+    wait_for(lambda: redis_server.client.exists("onebeat:receipts"))
+    sender.kill()
+
+    postgres_proxy.resume()
+    cut_site.beat()
+    wait_for(lambda: states()[0] == "delivered", what="the sweep to take the lapsed lease")
+    assert len(receiver.alerts()) == 1
+
+
+def test_with_both_down_the_caller_sends_once(cut_site, postgres_proxy, redis_server, receiver):
+    postgres_proxy.cut()
+    redis_server.kill()
+    alerts.send("low_credits", subject=1)
+    wait_for(lambda: alerts.send("low_credits", subject=1).status == "duplicate")
+    holds_for(lambda: len(receiver.requests) == 1, 0.3, "one delivery")
+
+
+def test_with_everything_down_the_whole_alert_is_logged(
+    cut_site, postgres_proxy, redis_server, receiver, caplog
+):
+    postgres_proxy.cut()
+    redis_server.kill()
+    receiver.stop()
+    with caplog.at_level(logging.ERROR):
+        outcome = alerts.send("low_credits", 1, "3 left", body="the body", labels={"team": "pay"})
+    assert outcome.status == "failed"
+    assert all(part in caplog.text for part in ("low_credits", "3 left", "the body", "pay"))
+
+    receiver.start()
+    assert receiver.wait_for_alerts(1)[0]["id"] == outcome.id
