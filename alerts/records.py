@@ -10,7 +10,7 @@ import sqlalchemy as sa
 from alerts import repeats, silences
 from alerts.alert import Outcome, Raised, Reason
 from alerts.message import Message
-from alerts.tables import PENDING, alerts, deliveries, windows
+from alerts.tables import UNFINISHED, alerts, deliveries, windows
 from onebeat.claims import Hold
 from onebeat.ledger.prepared import Prepared, among, listed
 from onebeat.ledger.schema import Row, upsert
@@ -45,14 +45,18 @@ def record(db: sa.Connection, drafts: Sequence[Draft], now: float) -> dict[str, 
         verdicts |= _open_windows(db, rest)
     for draft in drafts:
         for channel, at in draft.delivered.items():
-            mine = deliveries.c.alert_id == draft.message.id, deliveries.c.channel == channel
+            mine = (
+                deliveries.c.alert_id == draft.message.id,
+                deliveries.c.key == draft.message.key,
+                deliveries.c.channel == channel,
+            )
             done = {
                 "state": "delivered",
                 "finished_at": at,
                 "replica": draft.replica,
                 "token": None,
             }
-            db.execute(deliveries.update().where(*mine, PENDING).values(done))
+            db.execute(deliveries.update().where(*mine, UNFINISHED).values(done))
     return verdicts
 
 
@@ -214,11 +218,11 @@ _WINDOWS = Prepared(sa.select(*_WINDOW).where(among(windows.c.key, "keys")))
 
 # A P0 must follow a resolve of its key, or the resolve would end it. So that goes first, now.
 _resolving = sa.select(deliveries.c.key).where(
-    PENDING, deliveries.c.is_resolve, among(deliveries.c.key, "keys")
+    UNFINISHED, deliveries.c.is_resolve, among(deliveries.c.key, "keys")
 )
 _HURRY = Prepared(
     deliveries.update()
-    .where(PENDING, deliveries.c.key.in_(_resolving.correlate(None)))
+    .where(UNFINISHED, deliveries.c.key.in_(_resolving.correlate(None)))
     .values(
         urgent=True, due_at=sa.case((deliveries.c.token.is_(None), 0), else_=deliveries.c.due_at)
     )

@@ -72,10 +72,13 @@ deliveries = sa.Table(
     partial_index(
         "onebeat_deliveries_due", "channel", "urgent", "due_at", "id", where="state = 'pending'"
     ),
-    partial_index("onebeat_deliveries_by_key", "key", "channel", "id", where="state = 'pending'"),
+    partial_index("onebeat_deliveries_by_key", "key", "channel", "id", where="finished_at IS NULL"),
     partial_index("onebeat_deliveries_failed", "reported", "finished_at", where="state = 'failed'"),
 )
 PENDING = deliveries.c.state == sa.literal_column("'pending'")
+# The same rows, for a look by key. Just after a burst PostgreSQL believes that none is pending,
+# and would read either index whole. Two spellings leave each query only the index that suits it.
+UNFINISHED = deliveries.c.finished_at.is_(None)
 FAILED = deliveries.c.state == sa.literal_column("'failed'")
 
 # One row per attempt that failed. The one that succeeds is noted on its delivery.

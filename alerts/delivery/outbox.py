@@ -17,18 +17,13 @@ _DIGEST_PAST = 5.0  # Seconds that a paced channel would need to send its backlo
 _ATTEMPTS_KEPT = 50
 
 _earlier, _previous = deliveries.alias("earlier"), alerts.alias("previous")
-# Spelled so that it can only be one look in the index by key. Just after a burst, PostgreSQL's
-# statistics say that nothing is pending, and it would compare every pending row with every other.
+# Not NOT EXISTS, which PostgreSQL may turn into a join of every pending row with every other.
 _IN_ORDER = (
     sa.select(_earlier.c.id)
     .where(
-        _earlier.c.state == sa.literal_column("'pending'"),
-        sa.tuple_(*_earlier.c["key", "channel"]) >= sa.tuple_(*deliveries.c["key", "channel"]),
-        sa.tuple_(*_earlier.c["key", "channel", "id"])
-        < sa.tuple_(*deliveries.c["key", "channel", "id"]),
-        # The same again, in the form that SQLite can look up and PostgreSQL cannot be misled by.
-        _earlier.c.key.is_not_distinct_from(deliveries.c.key),
-        _earlier.c.channel.is_not_distinct_from(deliveries.c.channel),
+        _earlier.c.finished_at.is_(None),
+        _earlier.c.key == deliveries.c.key,
+        _earlier.c.channel == deliveries.c.channel,
         _earlier.c.id < deliveries.c.id,
         _earlier.c.is_resolve | ~deliveries.c.overtakes,
     )

@@ -158,7 +158,8 @@ def test_an_alert_for_a_channel_that_was_removed_fails_in_the_end(site, receiver
     site.activate()
     alerts.send("low_credits", subject=1)
     wait_for(lambda: states() == ["delivered"])
-    sql("update onebeat_deliveries set channel = 'old', state = 'pending', expires_at = 0")
+    sql("update onebeat_deliveries set channel = 'old', expires_at = 0")
+    sql("update onebeat_deliveries set state = 'pending', finished_at = null")
     site.beat()
     assert receiver.wait_for_alerts(1, failures.KIND)[0]["subject"] == "old"
 

@@ -75,7 +75,7 @@ def upgrade() -> None:
         sa.Column("reported", sa.Boolean),
         sa.Index("onebeat_deliveries_by_alert", "alert_id", "channel", unique=True),
         partial_index(
-            "onebeat_deliveries_by_key", "key", "channel", "id", where="state = 'pending'"
+            "onebeat_deliveries_by_key", "key", "channel", "id", where="finished_at IS NULL"
         ),
         partial_index(
             "onebeat_deliveries_due", "channel", "urgent", "due_at", "id", where="state = 'pending'"
