@@ -4,6 +4,7 @@ redis-py makes the connection (TLS, password, Sentinel) on a thread. Commands th
 over its socket, each read timed by what is left of the deadline.
 """
 
+import contextlib
 import hashlib
 import socket
 import time
@@ -50,10 +51,15 @@ class _Link:
         self._connection = connection
         self._socket: socket.socket = connection._sock
         self._reader = hiredis.Reader(encoding="utf-8")
+        self._unread = 0
 
-    def ask(self, commands: Sequence[Command], deadline: float) -> list[Any]:
+    def tell(self, commands: Sequence[Command], deadline: float) -> None:
         self._socket.settimeout(max(deadline - time.monotonic(), 1e-6))
         self._socket.sendall(b"".join(map(hiredis.pack_command, commands)))  # type: ignore[arg-type]
+        self._unread += len(commands)
+
+    def ask(self, commands: Sequence[Command], deadline: float) -> list[Any]:
+        self.tell(commands, deadline)
         replies = []
         while True:
             data = self._socket.recv(65536)
@@ -62,8 +68,9 @@ class _Link:
             self._reader.feed(data)
             while (reply := self._reader.gets()) is not False:
                 replies.append(reply)
-                if len(replies) == len(commands):
-                    return replies
+                if len(replies) == self._unread:
+                    self._unread = 0
+                    return replies[-len(commands) :]
             self._socket.settimeout(max(deadline - time.monotonic(), 1e-6))
 
 
@@ -102,6 +109,13 @@ class Redis:
             raise self._breaker.trip(error) from None
         self._idle.append(link)
         return replies
+
+    def tell(self, commands: Sequence[Command]) -> None:
+        """Send commands that may be lost, on an open connection, and wait for no reply."""
+        with contextlib.suppress(IndexError, OSError):
+            link = self._idle.pop()
+            link.tell(commands, time.monotonic() + DEADLINE)
+            self._idle.append(link)
 
     def now(self) -> float:
         """Redis's clock, carried forward from its last reading, or ours if there was none."""

@@ -40,7 +40,7 @@ class Courier:
         self._bell = threading.Event()
         self._recorder = Recorder(runtime)
         self._woken = False
-        self._asked_at = 0.0
+        self._asked_at = self._watch_until = 0.0
         self._next_round = _NEVER  # By the monotonic clock.
         self._exit = ExitHold(self._busy)
         self._thread = spawn("courier", self._run)
@@ -91,6 +91,7 @@ class Courier:
         finished = self._recorder.flush()
         if self._runtime.closed.is_set():
             return _TICK
+        looked_at = time.monotonic()
         outlook, now = self._runtime.ledger.read(self._outlook.read), self._runtime.redis.now()
         rooms = {lane: self._room(lane, finished[lane]) for lane in outlook if outlook[lane] <= now}
         leased = {lane: self._lease(lane, room) for lane, room in rooms.items() if room > 0}
@@ -105,7 +106,10 @@ class Courier:
         if self._woken:  # Look once more: callers sent no message while the flag was up.
             self._woken = False
             self._meanwhile(lambda: wakeup.fall_asleep(self._runtime))
+            self._watch_until = time.monotonic() + wakeup.STILL_AWAKE
             return 0
+        if looked_at < self._watch_until:  # Or while they still believed that it was.
+            return wakeup.STILL_AWAKE
         if self._recorder.under_way:
             return _TICK
         return max(min(outlook.values(), default=_NEVER) - now, _TICK)

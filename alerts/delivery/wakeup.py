@@ -22,6 +22,8 @@ log = logging.getLogger(__name__)
 # One message stands for every alert of this long. Under load, each new one enlists a worker.
 _AWAKE_MS = 250
 _QUIET_SPELL = 0.03
+STILL_AWAKE = 0.005
+"""In a stream of alerts, how long a caller believes that a worker is awake."""
 _PUBLISH_DEADLINE = 0.75
 _WHO_DELIVERS = Script(__file__, "who_delivers")
 
@@ -42,7 +44,7 @@ class Dispatcher:
         self._runtime = runtime
         self._redis = runtime.redis
         self._has_looked_for_strangers = False
-        self._last_alert_at = 0.0
+        self._last_alert_at = self._awake_until = 0.0
         self._publishers: dict[str, Publisher] = {}
 
     def forewarn(self, urgent: bool) -> None:
@@ -54,8 +56,12 @@ class Dispatcher:
 
     def wake(self, along: Sequence[Command] = ()) -> None:
         """See that what was just committed is delivered. `along` goes in the same round trip."""
+        if (now := time.monotonic()) < self._awake_until:
+            self._redis.tell(along)
+            return
         with contextlib.suppress(Unavailable):
             if self._find_sender(along):
+                self._awake_until = now + STILL_AWAKE
                 return
             self._warn_of_strangers()
         from alerts.delivery.courier import Courier

@@ -129,6 +129,9 @@ class SQLite(Driver):
         self._folder.mkdir(parents=True, exist_ok=True)
         db = self._engine.connect()
         try:
+            # One alert changes ten pages, and its commit writes each of them whole.
+            db.exec_driver_sql("PRAGMA page_size = 2048")
+            db.exec_driver_sql("PRAGMA wal_autocheckpoint = 4000").close()
             db.exec_driver_sql("PRAGMA journal_mode = WAL").close()
             db.exec_driver_sql("PRAGMA synchronous = FULL")
         except BaseException:
