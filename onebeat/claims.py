@@ -48,10 +48,13 @@ class Claims:
         claim that is already MINE renews the lease.
         """
         keys: list[str] = []
-        args: list[Argument] = [owner, int(lease * 1000), tally]
+        pairs: list[Argument] = []
         for name, mark, repeats in wanted:
             keys.append(self.prefix + name)
-            args += mark, repeats
+            pairs += mark, repeats
+        if pairs[2:] == pairs[:-2]:
+            del pairs[2:]
+        args = [owner, int(lease * 1000), tally, *pairs]
         answers: list[str | int] = self._redis.run(_TAKE, keys, args)
         self._redis.set_clock(int(answers.pop(0)) / 1000)
         return answers
