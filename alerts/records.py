@@ -136,7 +136,7 @@ def _seen_before(db: sa.Connection, drafts: Sequence[Draft]) -> dict[str, Verdic
     named = [draft.message for draft in drafts if draft.raised.alert.id]
     if not named:
         return {}
-    seen = set(db.scalars(sa.select(alerts.c.id).where(alerts.c.id.in_([m.id for m in named]))))
+    seen = {row.id for row in _SEEN.rows(db, {"ids": listed([message.id for message in named])})}
     verdicts = {}
     for message in named:
         if message.id in seen:
@@ -213,6 +213,7 @@ def _open(dialect: str) -> Any:
 
 
 _WINDOW = windows.c["key", "level", "alert_id", "ends_at", "previous_id"]
+_SEEN = Prepared(sa.select(alerts.c.id).where(among(alerts.c.id, "ids")))
 _OPEN = Prepared(_open)
 _WINDOWS = Prepared(sa.select(*_WINDOW).where(among(windows.c.key, "keys")))
 
