@@ -32,6 +32,8 @@ _BELIEVE_BAD_AFTER = 15.0
 _BELIEVE_GOOD_AFTER = 3.0
 # After the ledger's return, live runs need a moment to renew their leases or record their ends.
 _LEDGER_SETTLES = 5.0
+# Workers that are back need a moment too, to start what fell overdue without them.
+_WORKERS_CATCH_UP = 10.0
 _BETWEEN_PINGS = 30.0
 _PING_TIMEOUT = 5.0
 
@@ -71,7 +73,7 @@ class Watchdog:
         checks = {f"checks.{name}" for name in self._runtime.settings.checks}
         found = [(t, f) for t, f in found if not (t == rules.FAILED and f.name in checks)]
         # With no worker every job is overdue, and one alert has said why.
-        explained = JOB_TROUBLES[troubles.OVERDUE][0] if self._seems(NO_WORKER) else None
+        explained = JOB_TROUBLES[troubles.OVERDUE][0] if self._workers_lately_gone() else None
         self._settle(firing, [_job_alert(trouble, facts) for trouble, facts in found], explained)
         return not found
 
@@ -117,8 +119,9 @@ class Watchdog:
                 firing = []
             self._settle(firing, [alert] if bad else [])
 
-    def _seems(self, kind: str) -> bool:
-        return self._seen_since.get(kind, (False, 0))[0]
+    def _workers_lately_gone(self) -> bool:
+        gone, since = self._seen_since.get(NO_WORKER, (False, -math.inf))
+        return gone or time.monotonic() - since < _WORKERS_CATCH_UP
 
     def _settle(
         self, firing: Sequence[str], alerts: Sequence[Alert], hush: str | None = None
