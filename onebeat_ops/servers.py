@@ -11,13 +11,15 @@ import time
 from collections import deque
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
-from typing import Self
+from typing import IO, Self, cast
 
 HOST = "127.0.0.1"
 START_SECONDS = 90
 
 # Waits for its input to close, which the kernel does however the parent ends, even by SIGKILL.
 _GUARD = 'read _; kill -s KILL -- "-$1"'
+# The command waits for its guard, or a parent that was killed in between would leave it running.
+_ONCE_GUARDED = 'read _ && exec "$@" </dev/null'
 # Below the range from which systems give ports to outgoing connections.
 _PORTS = range(16000, 32000)
 _reservations: deque[socket.socket] = deque()
@@ -91,8 +93,8 @@ class Process:
         with self.log.open("ab") as log:
             self._log_start = self._log_read = log.tell()
             self._child = subprocess.Popen(
-                self.command,
-                stdin=subprocess.DEVNULL,
+                ["/bin/sh", "-c", _ONCE_GUARDED, self.name, *self.command],
+                stdin=subprocess.PIPE,
                 stdout=log,
                 stderr=log,
                 cwd=self.cwd,
@@ -107,6 +109,8 @@ class Process:
             stderr=subprocess.DEVNULL,
             start_new_session=True,
         )
+        with cast(IO[bytes], self._child.stdin) as cue:
+            cue.write(b"\n")
         return self
 
     @property
