@@ -149,7 +149,7 @@ class _Attempt:
         """Record the end. Returns the back-off if the window is to be run again."""
         from onebeat.jobs import records
 
-        now = self._stores.redis.now()
+        now = self._stores.redis.fresh_now()
         run = self.run._replace(outcome=outcome, ended_at=now, **details)
         after = self._stores.record(
             lambda db: records.finish(db, [(self._facts, run)], self._stores.redis.now())
