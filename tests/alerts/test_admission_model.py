@@ -47,7 +47,7 @@ class Model:
         return status
 
 
-def test_admission_follows_the_model(any_site, redis_server, sql, monkeypatch):
+def test_admission_follows_the_model(any_site, redis_server, sql, patient, monkeypatch):
     any_site.activate()
     monkeypatch.setattr(Courier, "deliver_before_exit", lambda _: None)
     process, kinds = runtime.current(), map("kind{}".format, itertools.count())

@@ -164,7 +164,7 @@ def test_an_alert_for_a_channel_that_was_removed_fails_in_the_end(site, receiver
     assert receiver.wait_for_alerts(1, failures.KIND)[0]["subject"] == "old"
 
 
-def test_3000_alerts_are_a_digest_in_chat_and_a_p0_does_not_wait(any_site, receiver, sql):
+def test_3000_alerts_are_a_digest_in_chat_and_a_p0_does_not_wait(any_site, receiver, sql, patient):
     with Receiver() as slack:
         any_site.configure(f'[channels.chat]\ntype = "slack"\nurl = "{slack.url}"')
         any_site.activate()

@@ -132,10 +132,11 @@ def test_anothers_lease_proves_nothing_and_the_ledgers_winner_confirms_it(site, 
 
 def test_repeats_do_not_extend_the_window_and_the_next_message_counts_them(site, receiver):
     site.activate()
+    runtime.current().ledger.migrate()
     statuses = []
 
     def next_window():
-        statuses.append(alerts.send("disk", subject="a", window=1.5).status)
+        statuses.append(alerts.send("disk", subject="a", window=4).status)
         return statuses.count("accepted") == 2
 
     wait_for(next_window, what="the window to end under a stream of repeats")

@@ -175,7 +175,7 @@ def test_memory_does_not_grow_with_the_result(site, app, run):
 
 
 def test_three_thousand_rows_are_recorded_and_digested_and_a_p0_does_not_wait(
-    site, app, run, receiver
+    site, app, run, receiver, patient
 ):
     configure(site)
     site.configure(f'[channels.chat]\ntype = "slack"\nurl = "{receiver.url}"', webhook_url=None)

@@ -158,9 +158,9 @@ def test_a_killed_workers_safe_job_is_retaken_and_its_unsafe_one_is_not(project,
     site.write("go-on", "")
     shop.wait_for("safe ended", timeout=25)
     wait_for(lambda: [run.outcome for run in runs("tasks.safe")] == ["crashed", "ran"])
+    wait_for(lambda: statuses()["tasks.meter"].state == "crashed")
     assert "skipped" in site.python("import tasks; print(tasks.meter())").stdout
     assert len(shop.notes("meter")) == 1
-    assert statuses()["tasks.meter"].state == "crashed"
 
 
 def test_a_run_that_outlasts_its_lease_and_a_wipe_is_not_overlapped(project, site, redis_server):

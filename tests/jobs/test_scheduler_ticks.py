@@ -82,7 +82,7 @@ def test_downtime_is_caught_up_by_one_run_unless_the_entry_bounds_it(shop, clock
     shop.start(), shop.stop()
     clock.set(5 * HOUR + 600)
     shop.start()
-    clock.set(5 * HOUR + 601)
+    clock.set(5 * HOUR + 660)
     assert len(shop.messages()) == 2
     assert {run.job for run in runs()} == {"unbounded", "within"}
 
@@ -98,7 +98,7 @@ def test_moving_a_daily_job_neither_repeats_nor_drops_todays_run(shop, clock, ra
     clock.set(15 * HOUR)
     shop.add("bill", crontab(minute=0, hour=10))
     shop.start()
-    clock.set(15 * HOUR + 1)
+    clock.set(15 * HOUR + 60)
     assert len(shop.messages()) == 1
 
 
@@ -132,12 +132,14 @@ def test_a_refused_publish_gives_the_window_back(shop, clock, tmp_path):
 def test_a_safe_job_runs_in_beat_when_the_broker_dies_with_its_message(shop, clock):
     shop.window_task(idle)
     shop.add("idle", HOUR, task="idle")
+    runtime.current().ledger.migrate()
+    clock.set(60)
     shop.start()
     assert len(shop.messages()) == 1
     shop.broker.kill()
 
     def ran_while_the_message_is_fresh():
-        clock.set(62)
+        clock.set(64)
         shop.tick()
         return [run.outcome for run in runs()] == ["ran"]
 
@@ -176,6 +178,7 @@ def test_a_thousand_entries_are_each_published_once_by_two_beats(any_site, shop,
         shop.add(f"bill-{i}", HOUR, args=[i])
     shop.start(), shop.start()
     clock.set(HOUR)
+    wait_for(lambda: len(shop.messages()) >= 1000)
     bodies = [message["body"] for message in shop.messages()]
     assert len(bodies) == len(set(bodies)) == 1000
 

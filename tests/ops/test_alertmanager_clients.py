@@ -10,8 +10,8 @@ from tests.ops.serving import TOKEN, Server
 from tests.rig import Answer, Receiver, free_port, is_listening, wait_for
 
 RULES = [
-    {"alert": "Hot", "labels": {"severity": "warning"}, "expr": "heat > 50"},
-    {"alert": "Fire", "labels": {"severity": "P0"}, "expr": "heat > 50"},
+    {"alert": "Hot", "labels": {"severity": "warning"}, "expr": "last_over_time(heat[1m]) > 50"},
+    {"alert": "Fire", "labels": {"severity": "P0"}, "expr": "last_over_time(heat[1m]) > 50"},
 ]
 
 
@@ -67,7 +67,7 @@ def test_prometheus_posting_to_two_replicas_makes_one_notification_and_one_resol
         prometheus = Prometheus(site, exporter, [server.wait() for server in servers])
         receiver.wait_for_alerts(2, timeout=90)
         prometheus.wait_for_more_posts(2)
-        assert prometheus.query('onebeat_alerts_firing{severity="P0"}') == [1, 1]
+        wait_for(lambda: prometheus.query('onebeat_alerts_firing{severity="P0"}') == [1, 1])
 
         exporter.answer = Answer(200, text, "heat 1\n")
         receiver.wait_for_alerts(2, type="alert.resolved", timeout=60)

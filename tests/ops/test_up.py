@@ -1,5 +1,6 @@
 """`onebeat up` runs the whole system, and leaves nothing behind."""
 
+import contextlib
 import json
 import re
 import signal
@@ -85,7 +86,11 @@ def test_it_uses_the_stores_it_is_given_and_restarts_a_process_that_dies(site, r
     assert not [each for each in family(up) if "redis" in each.name()]
 
     def beats():
-        return [each for each in still_running(family(up)) if each.cmdline()[-1:] == ["beat"]]
+        found = []
+        for each in family(up):
+            with contextlib.suppress(psutil.NoSuchProcess):
+                found += [each] * (each.cmdline()[-1:] == ["beat"])
+        return found
 
     [beat] = beats()
     beat.kill()

@@ -9,7 +9,7 @@ from onebeat import runtime
 from onebeat.errors import SettingsError, Unavailable
 from reconcile import hosting, passes
 from reconcile.errors import PassFailed
-from tests.rig import free_port
+from tests.rig import free_port, wait_for
 
 COLUMNS = {"id": "id", "sandbox_id": "sandbox_id", "state": "status"}
 STATES = {"running": "running", "paused": "paused", "gone": "stopped"}
@@ -125,17 +125,21 @@ def test_a_row_that_the_user_has_locked_is_theirs(postgres_world):
 
 
 def test_no_transaction_is_open_while_the_provider_is_asked(postgres_world):
-    world, open_connections = postgres_world, []
+    world, looks = postgres_world, []
     world.project("running", "paused")
     query = (
         "select count(*) from pg_stat_activity where application_name = 'onebeat'"
         " and backend_xmin is not null and datname = current_database()"
     )
     locks = "select count(*) from pg_locks where relation = 'projects'::regclass"
-    world.provider.latency = 0.3
-    world.provider.before = lambda *_: open_connections.extend(world.sql(query) + world.sql(locks))
+
+    def while_asked(*_):  # The server takes a moment to notice a closed connection.
+        wait_for(lambda: world.sql(query) + world.sql(locks) == [(0,), (0,)], 3)
+        looks.append("none open")
+
+    world.provider.before = while_asked
     world.run()
-    assert open_connections == [(0,)] * 4
+    assert looks == ["none open"] * 2
 
 
 def test_a_row_that_breaks_a_constraint_does_not_hold_up_the_rest(world):

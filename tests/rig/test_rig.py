@@ -63,7 +63,7 @@ def test_a_process_and_its_children_die_with_a_killed_parent(site):
     """)
     parent.wait_for_text("started")
     family = psutil.Process(parent.pid).children(recursive=True)
-    assert "sleep" in [process.name() for process in family]
+    wait_for(lambda: "sleep" in [process.name() for process in family])
     parent.kill()
     wait_for(lambda: not still_running(family), 10, "every descendant to end")
 

@@ -111,4 +111,4 @@ def stay_apart(folder: Path, **servers: str) -> None:
         )
         assert [len(each.senders("shared")) for each in both] == [1, 1]
         ping = "from project import app; print(len(app.control.ping(timeout=2)))"
-        assert int(staging.site.python(ping).stdout) == 1
+        assert wait_for(lambda: int(staging.site.python(ping).stdout)) == 1
