@@ -56,7 +56,7 @@ class Dispatcher:
 
     def wake(self, along: Sequence[Command] = ()) -> None:
         """See that what was just committed is delivered. `along` goes in the same round trip."""
-        if (now := time.monotonic()) < self._awake_until:
+        if (now := time.monotonic()) < self._awake_until and self._redis.up:
             self._redis.tell(along)
             return
         with contextlib.suppress(Unavailable):

@@ -1,9 +1,11 @@
 """An accepted alert reaches each of its channels, or stands as failed and is reported."""
 
+import math
 import time
 
 import alerts
 from alerts import Alert, failures
+from alerts.delivery import wakeup
 from alerts.delivery.lanes import WIDTH
 from onebeat import runtime
 from tests.rig import Answer, Receiver, holds_for, wait_for
@@ -89,6 +91,23 @@ def test_a_hung_channel_holds_up_neither_another_nor_a_p0(site, receiver, second
     receiver.answer = Answer()
     receiver.release()
     receiver.wait_for_alerts(101)
+
+
+def test_a_worker_keeps_looking_while_callers_believe_it_awake(
+    site, redis_server, receiver, monkeypatch
+):
+    monkeypatch.setattr(wakeup, "STILL_AWAKE", 4)
+    monkeypatch.setattr(wakeup, "_QUIET_SPELL", math.inf)
+    patch = "from alerts.delivery import wakeup; wakeup.STILL_AWAKE = 4"
+    site.write("slowed.py", f"{patch}; from tasks import app")
+    site.worker(app="slowed")
+    wait_for(lambda: redis_server.client.pubsub_channels("onebeat:alive:worker:*"))
+    site.activate()
+    alerts.send("first")
+    receiver.wait_for_alerts(1)
+    time.sleep(0.5)  # The worker has found no more, and has lowered its flag.
+    alerts.send("second")
+    receiver.wait_for_alerts(2)
 
 
 def test_a_burst_to_a_slow_channel_enlists_more_workers(site, redis_server, receiver, sql):

@@ -56,6 +56,13 @@ def test_a_late_reply_is_never_taken_for_the_next_one(redis_server):
         assert redis.call("ECHO", "fresh") == "fresh"
 
 
+def test_a_reply_that_was_not_waited_for_is_never_taken_for_the_next_one(redis_server):
+    with client(redis_server.url) as redis:
+        redis.call("PING")
+        redis.tell([("INCR", "told"), ("NONSENSE",)])
+        assert redis.call_all([("ECHO", "fresh"), ("GET", "told")]) == ["fresh", "1"]
+
+
 def test_only_the_owner_confirms_or_releases_a_claim(redis_server):
     with client(redis_server.url) as redis:
         claims = Claims(redis, "test")
