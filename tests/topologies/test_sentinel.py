@@ -52,7 +52,7 @@ class Cluster(contextlib.ExitStack):
 
     @staticmethod
     def _knows_all(client):
-        master = client.sentinel_master(MASTER)
+        master = client.sentinel_masters()[MASTER]
         return master["num-other-sentinels"] == 2 and master["num-slaves"] == 1
 
 
