@@ -84,6 +84,8 @@ class Agenda:
         if entry.catch_up is not None and now - slot.due > entry.catch_up:
             slot.settled = True
             return False
+        if entry.mode == rules.UNSAFE and slot.since is None:  # It may continue another job.
+            return False
         if not entry.starts_at_once and slot.due <= (slot.since or self.started_at):
             # Only the ledger can tell a new job from one that has a window to catch up on.
             slot.settled = slot.since is not None

@@ -28,6 +28,12 @@ def register(db: sa.Connection, entries: Sequence[Facts], now: float) -> dict[st
     return after
 
 
+def unsafe(db: sa.Connection) -> list[Facts]:
+    """Each job that is not safe to repeat, and that some beat has scheduled."""
+    query = sa.select(jobs).where(jobs.c.mode == rules.UNSAFE, jobs.c.since.is_not(None))
+    return list(map(Facts._make, db.execute(query)))
+
+
 def vouch(db: sa.Connection, entries: Sequence[Facts], now: float) -> None:
     """Note that a beat still schedules these jobs, leaving a newer beat's schedule as it is."""
     known = _lock_or_add(db, entries)
@@ -48,11 +54,15 @@ def begin(db: sa.Connection, wanted: Sequence[tuple[Facts, Run]], ask: Ask) -> l
             facts = changed[job.name] = _bury(db, facts, now)
         if facts.since is None or facts.mode != job.mode:
             facts = facts._replace(schedule=job.schedule, mode=job.mode)
+        if first := _continued(db, facts):
+            facts = facts._replace(due=max(facts.due, first.due))
         if skip := rules.reason_to_skip(facts, run.due, ask, now):
             answers.append(skip)
         else:
             run = run._replace(start=rules.span_start(facts, run))
             changed[job.name] = rules.started(facts, run)
+            if first:
+                changed[first.name] = first._replace(due=run.due)
             answers.append(run)
     _save(db, jobs, changed.values())
     _save(db, runs, (answer for answer in answers if isinstance(answer, Run)))
@@ -89,6 +99,8 @@ def withdraw(db: sa.Connection, unstarted: Sequence[Run]) -> None:
         if facts and facts.started_at == run.started_at and facts.token in (run.token, None):
             given_back = facts._replace(token=None, due=facts.start, alive_until=facts.start)
             _save(db, jobs, [given_back])
+            if (first := _continued(db, facts)) and first.due == run.due:
+                _save(db, jobs, [first._replace(due=facts.start)])
         db.execute(sa.delete(runs).where(*_THE_RUN), _key(run.job, run.started_at, run.token))
 
 
@@ -125,6 +137,10 @@ def _bury(db: sa.Connection, facts: Facts, now: float) -> Facts:
         _key(facts.name, facts.started_at, facts.token),
     )
     return after
+
+
+def _continued(db: sa.Connection, facts: Facts) -> Facts | None:
+    return _lock(db, [facts.continues]).get(facts.continues) if facts.continues else None
 
 
 def _key(job: str, started_at: float, token: str | None) -> dict[str, Any]:

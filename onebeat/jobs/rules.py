@@ -50,6 +50,8 @@ class Facts(NamedTuple):
     incident: str | None = None
     """The last outcome that someone should hear of."""
     incident_at: float | None = None
+    continues: str | None = None
+    """The job that this entry was with its first arguments. That one's `due` counts for both."""
 
 
 class Run(NamedTuple):
@@ -88,7 +90,7 @@ def previous_due(schedule: Schedule, due: float) -> float:
 
 def registered(known: Facts, entry: Facts, now: float) -> Facts:
     """`known` once a beat has `entry` in its schedule."""
-    since = known.since
+    known, since = known._replace(continues=entry.continues), known.since
     if known.mode == entry.mode and known.schedule == entry.schedule and since is not None:
         return known._replace(task=entry.task, entry=entry.entry, seen_at=now)
     # Moving the 09:00 billing to 10:00 in the afternoon must not bill again today, unless

@@ -27,6 +27,7 @@ jobs = sa.Table(
     sa.Column("failures", sa.Integer, nullable=False),
     sa.Column("incident", sa.Text),
     sa.Column("incident_at", Time),
+    sa.Column("continues", Key),
     partial_index("onebeat_jobs_paused", "name", where="paused"),
     partial_index("onebeat_jobs_open", "alive_until", where="token IS NOT NULL"),
     partial_index("onebeat_jobs_overdue", "overdue_at", where="overdue_at IS NOT NULL"),

@@ -4,7 +4,7 @@ import math
 from collections.abc import Iterator, Sequence
 from functools import partial
 
-from onebeat.jobs import records, report
+from onebeat.jobs import records, report, rules, succession
 from onebeat.jobs.agenda import SHORTEST_GRACE, Agenda, Slot
 from onebeat.jobs.stores import Stores
 
@@ -32,8 +32,12 @@ class Upkeep:
             self._flagged_at = now
 
     def _register(self, now: float) -> None:
+        facts = {slot.entry.job: slot.entry.facts for slot in self._agenda.slots}
+        if unsafe := [each for each in facts.values() if each.mode == rules.UNSAFE]:
+            linked = succession.linked(unsafe, self._ledger.read(records.unsafe))
+            facts |= {each.name: each for each in linked}
         for slots in _batches([slot for slot in self._agenda.slots if slot.since is None]):
-            entries = [slot.entry.facts._replace(since=self._agenda.started_at) for slot in slots]
+            entries = [facts[s.entry.job]._replace(since=self._agenda.started_at) for s in slots]
             known = self._ledger.write(partial(records.register, entries=entries, now=now))
             for slot in slots:
                 slot.since = known[slot.entry.job].since

@@ -32,6 +32,7 @@ def upgrade() -> None:
         sa.Column("failures", sa.Integer, nullable=False),
         sa.Column("incident", sa.Text),
         sa.Column("incident_at", sa.Double),
+        sa.Column("continues", Key),
         partial_index("onebeat_jobs_paused", "name", where="paused"),
         partial_index("onebeat_jobs_open", "alive_until", where="token IS NOT NULL"),
         partial_index("onebeat_jobs_overdue", "overdue_at", where="overdue_at IS NOT NULL"),
