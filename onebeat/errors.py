@@ -6,6 +6,8 @@ import sys
 from collections.abc import Iterator
 
 _PASSWORD = re.compile(r"(://[^\s:/@]*:)\S*(?=@)|([?&]\w*password=)[^&\s]*")
+# An API's key may be anywhere past the host. The second form is how urllib3 and requests put it.
+_PAST_THE_HOST = re.compile(r"(https?://[^\s/?]+|with url: )[/?]\S+")
 
 
 class SettingsError(ValueError):
@@ -27,12 +29,12 @@ def exit_on_mistake() -> Iterator[None]:
 
 
 def redact(text: str) -> str:
-    """Hide the password of every URL in `text`."""
-    return _PASSWORD.sub(r"\1\2***", text)
+    """Hide the password of every URL in `text`, and the path and query of a web address."""
+    return _PAST_THE_HOST.sub(r"\1/***", _PASSWORD.sub(r"\1\2***", text))
 
 
 def describe(error: BaseException) -> str:
-    """One line for a log or the ledger, without a statement's parameters or a URL's password."""
+    """One line for a log or the ledger, without a statement's parameters or a URL's secrets."""
     cause = getattr(error, "orig", None) or error
     words = redact(" ".join(str(cause)[:2000].replace("\0", " ").split()))[:500]
     if not isinstance(cause, SettingsError | Unavailable):

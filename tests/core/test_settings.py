@@ -64,6 +64,18 @@ def test_passwords_in_urls_are_hidden():
     assert errors.redact(text) == "redis://:***@host/0 and unix:///r.sock?db=1&password=***&x=1"
 
 
+@pytest.mark.parametrize(
+    ("said", "kept"),
+    [
+        ("401 for url: https://api.test/v1?api_key=hush", "401 for url: https://api.test/***"),
+        ("http://me:hush@api.test:81?key=hush failed", "http://me:***@api.test:81/*** failed"),
+        ("exceeded with url: /hooks/hush (Caused by", "exceeded with url: /*** (Caused by"),
+    ],
+)
+def test_an_errors_words_keep_only_the_host_of_a_web_address(said, kept):
+    assert errors.describe(OSError(said)) == f"OSError: {kept}"
+
+
 def test_a_file_from_windows_works(load):
     text = STORES + '[kinds.a]\nseverity = " p1"\nwindow = "30 Minutes"\n'
     kind = load(text.replace("\n", "\r\n"), "utf-8-sig").kinds["a"]
