@@ -7,6 +7,7 @@ from threading import Lock
 
 from reconcile.deadline import THREADS, side_by_side
 from reconcile.providers import Deadline, Provider, ProviderError, Sandbox
+from reconcile.providers.provider import asking
 
 # A range wastes at most one request, at its end. Ten pages a range keep that within a tenth.
 SHORTEST_RANGE = 1000
@@ -26,7 +27,8 @@ def guess_splits(provider: Provider, sandboxes: int, now: float, deadline: Deadl
 
 
 def oldest(provider: Provider, deadline: Deadline) -> Sandbox | None:
-    return next(iter(provider.listing(None, deadline)), None)
+    with asking():
+        return next(iter(provider.listing(None, deadline)), None)
 
 
 def read(
@@ -39,6 +41,7 @@ def read(
     """Fill `listed`, which is complete only if nothing is raised. Any `splits` are right."""
     lock = Lock()
 
+    @asking()
     def read_range(bounds: tuple[float, float]) -> None:
         reached, end = bounds
         for sandbox in provider.listing(reached if math.isfinite(reached) else None, deadline):

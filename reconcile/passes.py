@@ -13,6 +13,7 @@ from reconcile.deadline import Deadline, side_by_side
 from reconcile.diff import LIVE, Diff, Row, State, diff, is_gone
 from reconcile.errors import PassFailed, ProviderError
 from reconcile.providers import Sandbox
+from reconcile.providers.provider import asking
 from reconcile.report import Report
 from reconcile.user_table import UserTable
 from reconcile.writer import Writer
@@ -100,9 +101,13 @@ class Pass:
         self._carryover.keep_listing(len(listed), listing.split(listed.values()))
         return listed
 
+    @asking()
+    def _find(self, sandbox_id: str) -> Sandbox | None:
+        return self._provider.find(sandbox_id, self._deadline)
+
     def _distrust_empty_listing(self, found: Diff) -> None:
         for sandbox_id in islice(found.doubted, 3):
-            sandbox = self._provider.find(sandbox_id, self._deadline)
+            sandbox = self._find(sandbox_id)
             if sandbox and sandbox.state in LIVE:
                 self._carryover.forget([sandbox_id])
                 raise ProviderError(
@@ -127,7 +132,7 @@ class Pass:
         def correct(sandbox_id: str) -> None:
             asked_at, rows = self._now(), doubted[sandbox_id]
             try:
-                sandbox = answers[sandbox_id] = self._provider.find(sandbox_id, self._deadline)
+                sandbox = answers[sandbox_id] = self._find(sandbox_id)
             except ProviderError as error:
                 failures[sandbox_id] = str(error)
                 if len(failures) > max(_FAILED_LOOKUPS, len(answers)):

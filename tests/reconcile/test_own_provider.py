@@ -6,7 +6,10 @@ from pathlib import Path
 
 import pytest
 
+from onebeat import runtime
 from onebeat.errors import SettingsError
+from reconcile import passes
+from reconcile.errors import ProviderError
 from tests.rig import Answer, Receiver
 
 PAGE = (Path(__file__).parents[2] / "docs" / "reconcile.md").read_text()
@@ -43,6 +46,27 @@ def test_the_example_provider_reconciles_a_table(sqlite_world, install):
         world.add_rows(["m1", "m2"])
         world.settle()
     assert world.statuses() == {"m1": "paused", "m2": "stopped"}
+
+
+@pytest.mark.parametrize(
+    ("item", "cause"),
+    [
+        ({"id": 1, "state": "started", "started": 1}, "id and state must be text"),
+        ({"id": "m1", "state": "started", "started": "2024-01-01"}, "started_at must be seconds"),
+        ({"id": "m1", "state": "started", "started": 1.7e12}, "started_at must be seconds"),
+        ({"name": "m1"}, "the provider raised KeyError: 'id'"),
+    ],
+)
+def test_a_providers_own_mistake_fails_the_pass_by_name(sqlite_world, install, item, cause):
+    install("own_machines:Machines")
+    with Receiver() as service:
+        service.answer = Answer(200, body=json.dumps([item]).encode())
+        use_machines(sqlite_world, service.url)
+        sqlite_world.add_rows(["m1"])
+        for attempt in (sqlite_world.run, lambda: passes.verify(runtime.current().settings)):
+            with pytest.raises(ProviderError, match=cause):
+                attempt()
+    assert sqlite_world.statuses() == {"m1": "running"}
 
 
 @pytest.mark.parametrize(
