@@ -20,6 +20,8 @@ result_backend = broker_url.replace("redis+socket", "socket") if _on_redis else 
 result_backend_transport_options = _broker["broker_transport_options"] | {
     "retry_policy": {"max_retries": 0}
 }
+# Once, on a new connection: a process that was idle through a failover still has the old one.
+result_backend_always_retry, result_backend_max_retries = True, 1
 result_expires = 3600
 redis_socket_timeout = redis_socket_connect_timeout = 5
 

@@ -10,6 +10,15 @@ from tests.rig import Process, RedisServer, Site, free_port, is_listening, wait_
 from tests.topologies.deployment import Deployment
 
 MASTER, PASSWORD, SENTINEL_PASSWORD = "main", "for-redis", "for-sentinels"
+# As a pool's process does, which has been idle since before the failover.
+STORE_RESULTS = """
+    import os, time
+    from tasks import app
+    app.backend.mark_as_done("one", 1), print("stored before")
+    while not os.path.exists("failed-over"):
+        time.sleep(0.1)
+    app.backend.mark_as_done("two", 2), print("stored after")
+"""
 
 
 class Cluster(contextlib.ExitStack):
@@ -31,7 +40,8 @@ class Cluster(contextlib.ExitStack):
         return ";".join(f"sentinel://:{PASSWORD}@{HOST}:{port}/0" for port in self.ports)
 
     def has_failed_over(self):
-        return all(c.sentinel_master(MASTER)["port"] == self.replica.port for c in self.clients[1:])
+        masters = [client.sentinel_masters()[MASTER] for client in self.clients[1:]]
+        return all(master["port"] == self.replica.port for master in masters)
 
     def _sentinel(self, folder, port):
         path = folder / f"sentinel-{port}.conf"
@@ -76,6 +86,7 @@ def test_alerts_and_jobs_go_once_across_a_failover(cluster, deployment, failure)
     """A host that vanishes closes no connection, so to its clients it hangs."""
     deployment.sends_once("before")
     deployment.runs_the_job()
+    keeper = deployment.site.spawn_python(STORE_RESULTS).wait_for_text("stored before")
 
     for process in (cluster.master, cluster.sentinels[0]):
         process.kill() if failure == "kill" else process.pause()
@@ -83,7 +94,9 @@ def test_alerts_and_jobs_go_once_across_a_failover(cluster, deployment, failure)
     wait_for(lambda: deployment.senders("during"), what="the alert raised in the failover")
     wait_for(cluster.has_failed_over, 60, "the failover")
 
+    deployment.site.write("failed-over", "")
     deployment.runs_the_job(timeout=90)
+    keeper.wait_for_text("stored after")
     deployment.sends_once("after")
     cluster.sentinels[0].resume()
     deployment.wakes_a_worker()
