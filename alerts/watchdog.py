@@ -4,36 +4,27 @@ import logging
 import math
 import time
 from collections.abc import Sequence
-from datetime import UTC, datetime
 
+from alerts import job_troubles
 from alerts.admission import admit
 from alerts.alert import Alert, key_of, usually
 from alerts.resolution import firing_keys, resolve_keys
 from onebeat import http, presence, runtime
 from onebeat.errors import Unavailable
 from onebeat.jobs import rules, troubles
-from onebeat.jobs.rules import Facts
 from onebeat.jobs.stores import Stores
 
 log = logging.getLogger(__name__)
 
 NO_WORKER, SPLIT_LEDGER = "onebeat_no_worker", "onebeat_split_ledger"
-JOB_TROUBLES = {
-    rules.FAILED: ("onebeat_job_failed", "Job {job} failed{times}"),
-    rules.CRASHED: ("onebeat_job_crashed", "Job {job} crashed"),
-    rules.TIMED_OUT: ("onebeat_job_timed_out", "Job {job} ran past its time limit"),
-    rules.IN_DOUBT: ("onebeat_job_in_doubt", "Job {job} may not have been enqueued"),
-    troubles.OVERDUE: ("onebeat_job_overdue", "Job {job} is overdue"),
-    troubles.STUCK: ("onebeat_job_stuck", "Job {job} is still running, long after its window"),
-}
 
 # How long a sight must last before it is believed. Signs of life lapse in a deploy or a wipe.
 _BELIEVE_BAD_AFTER = 15.0
 _BELIEVE_GOOD_AFTER = 3.0
 # After the ledger's return, live runs need a moment to renew their leases or record their ends.
 _LEDGER_SETTLES = 5.0
-# Workers that are back need a moment too, to start what fell overdue without them.
-_WORKERS_CATCH_UP = 10.0
+# What fell overdue without workers or ledger needs a moment too, to start once they are back.
+_JOBS_CATCH_UP = 10.0
 _BETWEEN_PINGS = 30.0
 _PING_TIMEOUT = 5.0
 
@@ -65,7 +56,7 @@ class Watchdog:
         if time.monotonic() - self._ledger_since > _LEDGER_SETTLES:
             troubles.bury_the_dead(stores)
         # Read before the facts, so that we never undo what a watchdog with newer facts did.
-        firing = [key for kind, _ in JOB_TROUBLES.values() for key in firing_keys(kind)]
+        firing = [key for kind in job_troubles.KINDS.values() for key in firing_keys(kind)]
         now = stores.redis.fresh_now()
         found = stores.ledger.read(lambda db: troubles.find(db, now))
         self._ledger_since = min(self._ledger_since, time.monotonic())
@@ -73,8 +64,11 @@ class Watchdog:
         checks = {f"checks.{name}" for name in self._runtime.settings.checks}
         found = [(t, f) for t, f in found if not (t == rules.FAILED and f.name in checks)]
         # With no worker every job is overdue, and one alert has said why.
-        explained = JOB_TROUBLES[troubles.OVERDUE][0] if self._workers_lately_gone() else None
-        self._settle(firing, [_job_alert(trouble, facts) for trouble, facts in found], explained)
+        explained = troubles.OVERDUE if self._jobs_lately_held_up() else None
+        standing = {key_of(job_troubles.KINDS[t], f.name): (t, f) for t, f in found}
+        new = (standing[key] for key in sorted(standing.keys() - firing))
+        alerts = [job_troubles.alert(t, f) for t, f in new if t != explained]
+        self._settle(alerts, over=[key for key in firing if key not in standing])
         return not found
 
     def _watch_replicas(self) -> bool:
@@ -117,27 +111,17 @@ class Watchdog:
                 firing = firing_keys(alert.kind)
             except Unavailable:  # Redis alone keeps it to one alert.
                 firing = []
-            self._settle(firing, [alert] if bad else [])
+            self._settle([alert] if bad and not firing else [], over=[] if bad else firing)
 
-    def _workers_lately_gone(self) -> bool:
-        gone, since = self._seen_since.get(NO_WORKER, (False, -math.inf))
-        return gone or time.monotonic() - since < _WORKERS_CATCH_UP
+    def _jobs_lately_held_up(self) -> bool:
+        no_worker, since = self._seen_since.get(NO_WORKER, (False, -math.inf))
+        return no_worker or time.monotonic() - max(since, self._ledger_since) < _JOBS_CATCH_UP
 
-    def _settle(
-        self, firing: Sequence[str], alerts: Sequence[Alert], hush: str | None = None
-    ) -> None:
-        """Raise those of `alerts` that are not firing yet, and resolve all else that is."""
-        if not self._runtime.settings.channels:  # Only the heartbeat can tell anyone.
-            return
-        wanted = {key_of(alert.kind, alert.subject): alert for alert in alerts}
-        new = [
-            usually(alert, self._runtime.settings, severity="P1")
-            for alert in map(wanted.__getitem__, sorted(wanted.keys() - firing))
-            if alert.kind != hush
-        ]
-        if new:
-            admit(new, standing=True)
-        resolve_keys(key for key in firing if key not in wanted)
+    def _settle(self, new: Sequence[Alert], over: Sequence[str]) -> None:
+        settings = self._runtime.settings
+        if settings.channels:  # Otherwise only the heartbeat can tell anyone.
+            admit([usually(alert, settings, severity="P1") for alert in new], standing=True)
+            resolve_keys(over)
 
     def _ping(self) -> None:
         url = self._runtime.settings.heartbeat_url
@@ -150,21 +134,3 @@ class Watchdog:
             else:
                 if status >= 300:
                     log.warning("heartbeat_url answered %d", status)
-
-
-def _job_alert(trouble: str, facts: Facts) -> Alert:
-    kind, title = JOB_TROUBLES[trouble]
-    times = f" {facts.failures} times in a row" if facts.failures > 1 else ""
-    if trouble == troubles.OVERDUE:
-        body = "No worker has started it. Check its queue, the workers, Redis and the broker."
-    elif trouble == troubles.STUCK:
-        body = f"It started at {_spell(facts.started_at)}, and no later window can until it ends."
-    else:
-        sequel = "will be tried again" if facts.mode == rules.SAFE else "will not be repeated"
-        body = f"{facts.error}\nThe window {sequel}. `onebeat history --jobs` shows the job's runs."
-    labels = {"job": facts.name, "task": facts.task}
-    return Alert(kind, facts.name, title.format(job=facts.name, times=times), body, labels=labels)
-
-
-def _spell(moment: float) -> str:
-    return f"{datetime.fromtimestamp(moment, UTC):%Y-%m-%d %H:%M:%S} UTC"

@@ -1,5 +1,6 @@
 """The watchdog, inside real beats of a project that has called `onebeat.install`."""
 
+import re
 import time
 
 import pytest
@@ -52,6 +53,8 @@ def test_a_job_that_keeps_failing_is_reported_once_and_resolved(project, site, r
     fail = site.write("fail", "")
     alerts = receiver.wait_for_alerts(3, "onebeat_job_failed")
     assert all("the disk is full" in alert["body"] for alert in alerts)
+    [meter] = [alert["body"] for alert in alerts if alert["subject"] == "meter"]
+    assert re.search(r"\d UTC to .*\d UTC will not be repeated", meter)
     quiet_from = time.time() + 1
     everyone = ["checks.disk", "meter", "tidy"]  # The first only has a name like a check's.
     holds_for(lambda: sorted(told(receiver, "onebeat_job_failed")) == everyone, 5)
