@@ -26,8 +26,8 @@ class Sweep:
             (watchdog.watch, 2),
             (partial(failures.expire_unknown, runtime), 60),
         ]
+        runtime.part(Presence).announce("sweep")
         if runtime.settings.channels:
-            runtime.part(Presence).announce("sweep")
             runtime.part(Standby).offer("sweep")
             steps += [
                 (partial(runtime.part(Courier).take_overdue, OVERDUE), 0.25),

@@ -2,7 +2,7 @@
 
 import json
 import pickle
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -57,8 +57,7 @@ def sources(app: Any, task: str | None = None) -> dict[str, Any]:
     for name, given in app.conf.beat_schedule.items():
         with _naming(name, given):
             if task in (None, given["task"]):
-                if isinstance(given["schedule"], str):
-                    raise ValueError("a schedule is seconds, a timedelta, crontab or solar")
+                _check(given)
                 found[name] = ScheduleEntry(**{**given, "name": name, "app": app})
     return found
 
@@ -78,6 +77,15 @@ def read(app: Any, given: Mapping[str, Any]) -> dict[str, Entry]:
 def canonical(arguments: object) -> str:
     """The arguments as text that is the same on every replica, and after a trip through JSON."""
     return json.dumps(json.loads(json.dumps(arguments, default=_spell)), sort_keys=True)
+
+
+def _check(given: Mapping[str, Any]) -> None:
+    if isinstance(given["schedule"], str):
+        raise ValueError("a schedule is seconds, a timedelta, crontab or solar")
+    if not isinstance(given.get("args") or (), Iterable):
+        raise ValueError("args must be a list; a tuple of one needs its comma, as in (5,)")
+    if "enabled" in given:
+        raise ValueError("remove 'enabled'; `onebeat pause` stops an entry")
 
 
 def _spell(value: Any) -> Any:

@@ -11,9 +11,11 @@ from onebeat.errors import Unavailable
 from onebeat.jobs import report
 from onebeat.jobs.report import JobStatus
 from onebeat.runtime import Runtime
+from onebeat.settings import Settings
 from onebeat_ops.answers.backlog import Backlog, Failed, backlog, failed
 from onebeat_ops.answers.firing import Firing, firing
 
+NOT_INSTALLED = "No beat schedules the checks or reconcile: its app must call onebeat.install(app)"
 _WELL = ("ok", "sent", "waiting", "running", "paused", "unscheduled")
 _STUCK_AFTER = 60
 _FAILURE_STANDS_FOR = 3600
@@ -82,13 +84,23 @@ def status(runtime: Runtime, limit: int = 50) -> Status:
         )
     except Unavailable as error:
         known = replace(known, ledger=Store(False, str(error)))
-    return replace(known, problems=_problems(known))
+    return replace(known, problems=_problems(known, runtime.settings))
 
 
 def replicas(runtime: Runtime) -> list[Replica]:
     """Raises `Unavailable` if Redis is down."""
     processes = sorted(presence.processes(runtime), key=lambda process: process.replica)
     return [_replica(name, list(own)) for name, own in groupby(processes, lambda p: p.replica)]
+
+
+def missing_roles(replicas: Sequence[Replica], settings: Settings) -> list[str]:
+    """A sentence for each kind of process that should be alive and is not."""
+    roles = {role for replica in replicas for role in replica.alive}
+    if "beat" in roles and "sweep" not in roles:
+        # Such an app has only the scheduler, and its workers show no sign of life.
+        idle = settings.checks or settings.reconcile is not None
+        return [NOT_INSTALLED] if idle else []
+    return [f"No {role} is alive" for role in ("worker", "beat") if role not in roles]
 
 
 def _replica(name: str, processes: Sequence[presence.Process]) -> Replica:
@@ -102,11 +114,10 @@ def _replica(name: str, processes: Sequence[presence.Process]) -> Replica:
     )
 
 
-def _problems(status: Status) -> list[str]:
+def _problems(status: Status, settings: Settings) -> list[str]:
     found = [store.error for store in (status.redis, status.ledger) if store.error]
     if status.replicas is not None:
-        roles = {role for replica in status.replicas for role in replica.alive}
-        found += [f"No {role} is alive" for role in ("worker", "beat") if role not in roles]
+        found += missing_roles(status.replicas, settings)
         found += [
             f"{replica.name} uses another ledger"
             for replica in status.replicas

@@ -55,7 +55,8 @@ def health(role: str) -> None:
         say(f"There is no telling. {error}")
         return
     if (runtime.replica, role) not in alive:
-        raise Failure(f"the {role} of {runtime.replica} shows no sign of life")
+        hint = "; its app must call onebeat.install(app) to show any" * (role == "worker")
+        raise Failure(f"the {role} of {runtime.replica} shows no sign of life{hint}")
     say(f"The {role} of {runtime.replica} is alive.")
 
 

@@ -17,6 +17,7 @@ from onebeat.redis_client import Redis
 from onebeat.runtime import Runtime
 from onebeat.settings import Settings
 from onebeat_ops import answers
+from onebeat_ops.answers.status import missing_roles
 
 _LARGEST_SKEW = 5
 
@@ -89,10 +90,11 @@ def replicas(runtime: Runtime) -> str:
             "Give all one database_url. Across machines or containers, that means PostgreSQL.",
             grave=True,
         )
-    roles = {role for replica in alive for role in replica.alive}
-    if missing := [role for role in ("worker", "beat") if role not in roles]:
-        commands = " and ".join(f"`celery -A tasks {role}`" for role in missing)
-        raise Concern(f"no {' or '.join(missing)} is alive", f"Start {commands}, or `onebeat up`.")
+    if missing := missing_roles(alive, runtime.settings):
+        raise Concern(
+            ". ".join(missing),
+            "Run `onebeat up`, or a worker and a beat of an app that calls onebeat.install(app).",
+        )
     return "; ".join(f"{replica.name}: {', '.join(replica.alive)}" for replica in alive)
 
 

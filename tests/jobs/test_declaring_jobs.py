@@ -54,6 +54,8 @@ class Custom(schedule):
         ({"schedule": "10m"}, "seconds, a timedelta"),
         ({"schedule": None}, "type NoneType"),
         ({}, "needs a 'schedule'"),
+        ({"schedule": 5, "args": 5}, "args must be a list"),
+        ({"schedule": 5, "enabled": False}, "onebeat pause"),
         ({"schedule": 5, "argz": []}, "argz"),
         ({"schedule": solar("dusk_astronomical", 90, 0)}, "never"),
         ({"schedule": 30, "task": "tidy"}, "due every 30s, but the window of tidy is every 1m"),

@@ -202,13 +202,25 @@ def test_the_work_of_an_answer_does_not_grow_with_the_ledger(site, tmp_path, mon
 
 def test_status_names_the_replicas_and_one_that_is_on_another_ledger(current, any_site):
     assert answers.status(current).problems == ["No worker is alive", "No beat is alive"]
-    for role in ("worker", "beat"):
+    for role in ("worker", "beat", "sweep"):
         current.part(Presence).announce(role)
-    wait_for(lambda: answers.status(current).problems == [])
-    assert answers.replicas(current)[0].alive == ["beat", "worker"]
+    wait_for(lambda: [r.alive for r in answers.replicas(current)] == [["beat", "sweep", "worker"]])
+    assert answers.status(current).problems == []
 
     current.ledger.write(lambda db: db.execute(sa.text("update onebeat_identity set id = 'x'")))
     assert answers.status(current).problems == [f"{current.replica} uses another ledger"]
+
+
+def test_an_app_with_only_the_scheduler_lacks_no_worker_but_runs_no_check(site):
+    site.write("shop.py", "import celery; app = celery.Celery(broker='memory://')")
+    site.beat("-S", "onebeat:Scheduler", app="shop")
+    site.activate()
+    wait_for(lambda: answers.replicas(runtime.current()))
+    assert answers.status(runtime.current()).problems == []
+
+    site.configure('[checks.api]\nevery = "1m"\nurl = "http://127.0.0.1:1"')
+    [problem] = answers.status(runtime.current()).problems
+    assert "onebeat.install(app)" in problem
 
 
 def test_with_redis_down_status_still_has_the_ledgers_part(current, redis_server):
