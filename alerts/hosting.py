@@ -60,11 +60,14 @@ def install(app: "Celery[Any]") -> None:
 
     def announce_worker(sender: Any, **_: Any) -> None:
         if sender.app is app:
+            from alerts import sweep
+
             current = runtime.current()
             current.part(Presence).announce("worker")
             if current.settings.channels:
                 key_prefix = app.conf.broker_transport_options.get("global_keyprefix", "")
                 current.part(Standby).offer("worker", key_prefix)
+                sweep.stand_in(current)
 
     def warm_up(sender: Any, **_: Any) -> None:
         """Before the pool forks, so that no child pays for imports with an alert waiting."""

@@ -96,8 +96,6 @@ def _engine(text: str) -> sa.Engine:
         url = sa.make_url(text)
     except (sa.exc.ArgumentError, ValueError):
         raise SettingsError(malformed) from None
-    if "@" in (url.host or ""):
-        raise SettingsError(malformed)
 
     options: dict[str, Any]
     if url.get_backend_name() == "sqlite":

@@ -36,7 +36,7 @@ class Courier:
     def __init__(self, runtime: Runtime) -> None:
         self._runtime = runtime
         self._lanes = runtime.part(Lanes)
-        self._outlook = outbox.Outlook(self._lanes.values())
+        self._outlook = runtime.part(outbox.Outlook)
         self._bell = threading.Event()
         self._recorder = Recorder(runtime)
         self._woken = False
@@ -45,21 +45,19 @@ class Courier:
         self._exit = ExitHold(self._busy)
         self._thread = spawn("courier", self._run)
 
-    def wake(self) -> None:
-        """Answer a wake-up message."""
-        self._woken = True
+    def ring(self) -> None:
+        """Deliver what is due."""
         self._bell.set()
+
+    def wake(self) -> None:
+        """The same, in answer to a wake-up message."""
+        self._woken = True
+        self.ring()
 
     def deliver_before_exit(self) -> None:
-        """Deliver what is due because nobody else will."""
-        self._bell.set()
+        """The same, because nobody else will."""
+        self.ring()
         self._exit.hold()
-
-    def take_overdue(self, by: float) -> None:
-        """Start delivering if a P0 is due, or anything else has been due for `by` seconds."""
-        outlook, now = self._runtime.ledger.read(self._outlook.read), self._runtime.redis.now()
-        if any(due_at <= now - (0 if lane.urgent else by) for lane, due_at in outlook.items()):
-            self._bell.set()
 
     def close(self) -> None:
         """Give back what has not started, and record what has."""

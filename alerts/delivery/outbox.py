@@ -1,16 +1,17 @@
 """The ledger's side of delivery: what is due, leasing it, and recording how it went."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import sqlalchemy as sa
 
 from alerts import records
 from alerts.channels import ChannelError
-from alerts.delivery.lanes import LEASE, Lane, backoff
+from alerts.delivery.lanes import LEASE, Lane, Lanes, backoff
 from alerts.tables import PENDING, alerts, attempts, deliveries, turns, windows
 from onebeat.ledger.prepared import Prepared, among, listed
 from onebeat.ledger.schema import Row, upsert
+from onebeat.runtime import Runtime
 
 LARGEST_DIGEST = 5_000
 _DIGEST_PAST = 5.0  # Seconds that a paced channel would need to send its backlog one by one.
@@ -87,8 +88,8 @@ class Result(NamedTuple):
 class Outlook:
     """One statement that tells when each lane next has something to send."""
 
-    def __init__(self, lanes: Iterable[Lane]) -> None:
-        self._lanes = list(lanes)
+    def __init__(self, runtime: Runtime) -> None:
+        self._lanes = list(runtime.part(Lanes).values())
         self._query = Prepared(
             sa.select(*(part for lane in self._lanes for part in self._columns(lane)))
         )

@@ -150,6 +150,10 @@ class PostgreSQL(Driver):
     def __init__(self, url: sa.URL) -> None:
         timeout = url.query.get("connect_timeout", 3)
         super().__init__(url, connect_timeout=timeout, client_encoding="utf8")
+        try:  # Another library's option, such as ?schema=, would pass for an outage without end.
+            self.dbapi.conninfo.make_conninfo(**dict.fromkeys(url.query, "0"))
+        except self.dbapi.ProgrammingError as error:
+            raise SettingsError(f"database_url: {str(error).strip()}") from None
 
     def run(self, work: Work[T], write: bool, deadline: float) -> T:
         return within(deadline - time.monotonic(), lambda: self._insist(work, write, deadline))

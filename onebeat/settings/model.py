@@ -1,5 +1,6 @@
 """The top level of the settings."""
 
+import re
 from typing import Annotated, Any, Self
 from urllib.parse import urlsplit
 
@@ -85,9 +86,12 @@ class Settings(Section):
 
     @field_validator("database_url", "app_database_url")
     @classmethod
-    def _has_three_slashes(cls, url: str | None) -> str | None:
+    def _is_read_as_meant(cls, url: str | None) -> str | None:
         if url and url.startswith("sqlite") and url.partition("://")[2][:1] != "/":
             raise ValueError("needs three slashes before the file, as in sqlite:///ledger.db")
+        # The rest of the password would be taken for the host, and be shown as such.
+        if url and re.match(r"postgres[^:]*://[^:/]*:[^@]*@[^?]*@", url):
+            raise ValueError("has an @ in its password; write it as %40")
         return url
 
     @field_validator("retention")

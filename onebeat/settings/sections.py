@@ -18,6 +18,7 @@ Severity = Annotated[Literal["P0", "P1", "P2", "P3"], BeforeValidator(severities
 OneOrMore = Annotated[list[T], BeforeValidator(lambda v: v if isinstance(v, list | tuple) else [v])]
 
 _VARIABLE = re.compile(r"\$\{(\w+)\}")
+_NEEDS_BRACES = "a variable needs braces, as in ${NAME}"
 
 
 class Section(BaseModel):
@@ -62,6 +63,8 @@ def expand(value: Any, place: str) -> Any:
         return os.environ[match[1]]
 
     if isinstance(value, str):
+        if value.startswith("$") and value[1:] in os.environ:  # Or it would pass for the secret.
+            raise SettingsError(f"{place}: {_NEEDS_BRACES}")
         return _VARIABLE.sub(variable, value)
     if isinstance(value, Mapping):
         return {key: expand(item, f"{place}.{key}".lstrip(".")) for key, item in value.items()}
@@ -90,7 +93,7 @@ def _explain(error: ErrorDetails, model: type[Section], place: str) -> str:
     else:
         cause = error["msg"].removeprefix("Value error, ").replace("Input should", "should")
     if isinstance(error["input"], str) and re.fullmatch(r"\$[A-Z_]+", error["input"]):
-        cause += "; a variable needs braces, as in ${NAME}"
+        cause += f"; {_NEEDS_BRACES}"
     return f"{path}: {cause}" if path else cause
 
 

@@ -55,7 +55,9 @@ class _Commands(click.Group):
             raise
         except click.UsageError as error:
             command = (error.ctx or ctx).command_path
-            raise Mistake(f"{error.format_message()} See `{command} --help`.") from None
+            cause = error.format_message()
+            stop = "" if cause.endswith((".", "?", "?)")) else "."
+            raise Mistake(f"{cause}{stop} See `{command} --help`.") from None
         except SettingsError as error:
             raise Mistake(error) from None
         except Unavailable as error:

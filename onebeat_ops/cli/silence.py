@@ -1,6 +1,7 @@
 """`silence add`, `silence list` and `silence end`."""
 
 import getpass
+import re
 from collections.abc import Sequence
 from datetime import UTC, datetime
 from typing import TYPE_CHECKING
@@ -13,7 +14,7 @@ from onebeat_ops.cli.mistakes import Mistake, refusing
 from onebeat_ops.cli.options import examples
 
 if TYPE_CHECKING:
-    from alerts.silences import Silence
+    from alerts.silences import Matcher, Silence
 
 
 def _time(text: str) -> float:
@@ -74,7 +75,7 @@ def add(
     if not now < ends_at <= now + durations.LONGEST:
         raise Mistake(f"--until must be in the next ten years; it is {terminal.moment(now)} UTC")
     with refusing(ValueError):
-        matchers = [silences.Matcher(*condition) for condition in conditions]
+        matchers = [_matcher(*condition) for condition in conditions]
         new = silences.new(matchers, reason, author or _login(), now, ends_at)
     runtime.ledger.write(lambda db: silences.save(db, new))
     if as_json:
@@ -130,6 +131,14 @@ def show(found: Sequence["Silence"], now: float) -> None:
     in_order = sorted(found, key=lambda one: one.ends_at)
     rows = [(one.id, _holds(one), ends(one), one.author, one.reason) for one in in_order]
     terminal.table(("ID", "HOLDS", "ENDS", "AUTHOR", "REASON"), rows, "There is no silence.")
+
+
+def _matcher(name: str, value: str) -> "Matcher":
+    from alerts.silences import Matcher
+
+    if name == "kind" and "*" in value:
+        return Matcher(name, ".*".join(map(re.escape, value.split("*"))), regex=True)
+    return Matcher(name, value)
 
 
 def _holds(silence: "Silence") -> str:

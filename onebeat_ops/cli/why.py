@@ -77,7 +77,7 @@ def _absence(runtime: "Runtime", kind: str, subject: str | None) -> str:
     from onebeat.durations import spell
 
     what = f"{kind} with the subject {subject}" if subject else kind
-    words = f"The ledger has no alert of the kind {what}: none was raised in the last"
+    words = f"The ledger has no alert of the kind {what}: none was recorded in the last"
     words += f" {spell(runtime.settings.retention)}."
     if kind in runtime.settings.checks:
         words += f" `onebeat run {kind} --dry-run` shows what the check finds."

@@ -35,7 +35,7 @@ def test_postgresql_leases_well_on_statistics_from_before_a_burst(site, postgres
 
     def rows_read_to_lease(db):
         before = db.scalar(sa.text(ROWS_READ))
-        outbox.Outlook([lane]).read(db)
+        outbox.Outlook(runtime.current()).read(db)
         outbox.rows_of(db, outbox.take(db, lane, 500, "lease", time.time()))
         return db.scalar(sa.text(ROWS_READ)) - before
 

@@ -5,7 +5,7 @@ import time
 
 import alerts
 from alerts import Alert, failures
-from alerts.delivery import wakeup
+from alerts.delivery import standby, wakeup
 from alerts.delivery.lanes import WIDTH
 from onebeat import runtime
 from tests.rig import Answer, Receiver, holds_for, wait_for
@@ -93,6 +93,22 @@ def test_a_hung_channel_holds_up_neither_another_nor_a_p0(site, receiver, second
     receiver.wait_for_alerts(101)
 
 
+def test_with_no_beat_a_worker_delivers_what_a_caller_left(site, receiver):
+    receiver.answer = Answer(500)
+    doomed = site.spawn_python('import alerts, time; alerts.send("a"); time.sleep(60)')
+    wait_for(lambda: receiver.requests)
+    doomed.kill()
+    receiver.answer = Answer()
+    site.worker()
+    receiver.wait_for_alerts(1, "a", timeout=40)
+
+
+def pretend_a_beat_sweeps(redis_server):
+    """Otherwise a worker stands in for it, and would hide a wake-up that is missing."""
+    runtime.current().ledger.migrate()
+    redis_server.client.set(standby.signs(runtime.current()).sweep, "")
+
+
 def test_a_worker_keeps_looking_while_callers_believe_it_awake(
     site, redis_server, receiver, monkeypatch
 ):
@@ -103,6 +119,7 @@ def test_a_worker_keeps_looking_while_callers_believe_it_awake(
     site.worker(app="slowed")
     wait_for(lambda: redis_server.client.pubsub_channels("onebeat:alive:worker:*"))
     site.activate()
+    pretend_a_beat_sweeps(redis_server)
     alerts.send("first")
     receiver.wait_for_alerts(1)
     time.sleep(0.5)  # The worker has found no more, and has lowered its flag.
@@ -115,6 +132,7 @@ def test_a_burst_to_a_slow_channel_enlists_more_workers(site, redis_server, rece
         site.worker(concurrency=1, env={"ONEBEAT_REPLICA": name})
     wait_for(lambda: redis_server.client.pubsub_channels("onebeat:alive:worker:*"))
     site.activate()
+    pretend_a_beat_sweeps(redis_server)
     receiver.answer = Answer(delay=0.5)
     alerts.send_many(Alert("job_stuck", n) for n in range(500))
     senders = "select distinct replica from onebeat_deliveries where replica is not null"

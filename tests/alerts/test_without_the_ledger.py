@@ -62,8 +62,9 @@ def test_without_the_ledger_no_repeat_is_dropped_until_a_channel_has_the_alert(
     receiver.wait_for_alerts(1, timeout=12 + 15)
 
 
-def test_what_a_caller_did_without_the_ledger_is_finished_by_the_sweep(
-    cut_site, postgres_proxy, receiver, second
+@pytest.mark.parametrize("role", ["beat", "worker"])
+def test_what_a_caller_did_without_the_ledger_is_finished_by_a_replica(
+    cut_site, postgres_proxy, receiver, second, role
 ):
     postgres_proxy.cut()
     second.answer = Answer(500)
@@ -78,7 +79,7 @@ def test_what_a_caller_did_without_the_ledger_is_finished_by_the_sweep(
 
     second.answer = Answer()
     postgres_proxy.resume()
-    cut_site.beat()
+    getattr(cut_site, role)()
     for channel in (receiver, second):
         channel.wait_for_alerts(1, type="alert.resolved", timeout=40)
         assert len(channel.alerts()) == 1

@@ -106,6 +106,8 @@ def test_the_environment_overrides_and_fills_in(load, monkeypatch, tmp_path):
         (STORES + "[[routes]]\nchannels = []", "routes.0.channels: must name a channel"),
         (STORES + "[routes]\nchannels = 'a'", "routes: needs double brackets"),
         (STORES + "heartbeat_url = '$PING'", "a variable needs braces"),
+        (STORES + "token = '$PATH'", "token: a variable needs braces"),
+        (STORES + "app_database_url = 'postgres://u:p@hunter2/7@h/a'", "write it as %40"),
         ("namespace = 'a'", "`onebeat up` supplies both"),
         (STORES + "retention = 30", "retention: must be an hour or more"),
         (STORES + "[kinds.a]\nnamespace = 'x'", "a top-level key goes above the first [table]"),
@@ -130,6 +132,13 @@ def test_celery_refuses_bad_settings_with_one_message(site, program, mistake):
     assert done.returncode == 2
     assert done.stderr.count(mistake[1:].partition("]")[0]) == 1
     assert "Traceback" not in done.stderr
+
+
+def test_an_option_that_postgresql_does_not_know_is_a_mistake_and_no_outage(site):
+    site.configure(database_url="postgresql://me@127.0.0.1:1/a?sslmode=require&schema=public")
+    done = site.onebeat("send", "disk", check=False)
+    assert done.returncode == 2
+    assert 'database_url: invalid connection option "schema"' in done.stderr
 
 
 def test_an_unreachable_ledger_does_not_stop_the_start(site, receiver):

@@ -36,7 +36,9 @@ def test_an_alert_is_sent_once_explained_and_resolved(any_site, receiver):
 
 
 def test_why_says_so_when_nothing_was_raised(site):
-    assert "none was raised in the last 30d" in site.onebeat("why", "disk", "--subject", "1").stdout
+    assert (
+        "none was recorded in the last 30d" in site.onebeat("why", "disk", "--subject", "1").stdout
+    )
 
 
 def test_json_is_not_spoiled_by_a_console_channel(site):
@@ -82,6 +84,12 @@ def test_a_silence_holds_all_but_a_p0_until_it_is_ended(site, receiver):
     assert [alert["subject"] for alert in receiver.alerts()] == ["2", "1"]
     assert ask(site, "silence", "list") == []
     assert len(ask(site, "silence", "list", "--all")) == 1
+
+
+def test_a_silences_kind_may_have_stars_as_a_routes_may(site):
+    site.onebeat("silence", "add", "billing.*", "--for", "1h", "--reason", "moving")
+    outcomes = [ask(site, "send", kind)["outcome"] for kind in ("billing.late", "billings")]
+    assert outcomes == ["silenced", "accepted"]
 
 
 def test_a_silence_that_names_p0_holds_it_until_a_time_in_any_zone(site):
