@@ -44,9 +44,8 @@ def _sequel(facts: Facts) -> str:
     if facts.mode == rules.SAFE:
         return "The window will be tried again."
     if facts.mode == rules.UNSAFE:  # Someone has to settle its span, and later runs may have begun.
-        for run in runtime.current().ledger.read(
-            lambda db: report.runs(db, facts.name, _LATEST_RUNS)
-        ):
+        ledger = runtime.current().ledger
+        for run in ledger.read(lambda db: report.runs(db, facts.name, _LATEST_RUNS)):
             if run.outcome == facts.incident:
                 return f"{_spell(run.window_start)} to {_spell(run.window)} will not be repeated."
     return "The window will not be repeated."

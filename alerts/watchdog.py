@@ -63,7 +63,7 @@ class Watchdog:
         # A check that fails raises an alert of its own.
         checks = {f"checks.{name}" for name in self._runtime.settings.checks}
         found = [(t, f) for t, f in found if not (t == rules.FAILED and f.name in checks)]
-        # With no worker every job is overdue, and one alert has said why.
+        # With no worker or ledger every job is overdue, which would only bury the cause.
         explained = troubles.OVERDUE if self._jobs_lately_held_up() else None
         standing = {key_of(job_troubles.KINDS[t], f.name): (t, f) for t, f in found}
         new = (standing[key] for key in sorted(standing.keys() - firing))
