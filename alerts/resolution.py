@@ -17,6 +17,7 @@ from alerts.memory import Memory
 from alerts.message import Message
 from alerts.tables import alerts, deliveries, windows
 from onebeat import runtime as process
+from onebeat.batches import batched
 from onebeat.claims import Claims
 from onebeat.errors import Unavailable
 from onebeat.runtime import Runtime
@@ -47,8 +48,8 @@ def firing_keys(kind: str, subjectless: bool = False) -> list[str]:
 
 def resolve_keys(keys: Iterable[str]) -> list[Outcome]:
     """Resolve each key. Takes bounded time for each batch, and raises only for bad settings."""
-    runtime, outcomes, keys = process.current(), [], iter(keys)
-    while batch := list(itertools.islice(keys, BATCH)):
+    runtime, outcomes = process.current(), []
+    for batch in batched(keys, BATCH):
         at = runtime.redis.fresh_now()
         try:
             sent = close(runtime, batch, at)

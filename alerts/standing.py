@@ -7,6 +7,7 @@ import sqlalchemy as sa
 
 from alerts.admission import BATCH, LEDGER_DEADLINE
 from alerts.tables import alerts, windows
+from onebeat.batches import batched
 from onebeat.ledger.prepared import Prepared, among, listed
 from onebeat.runtime import Runtime
 
@@ -33,8 +34,8 @@ def keep_open(runtime: Runtime, ends: Sequence[tuple[str, str, float]]) -> None:
     """For each (key, alert id, time), make that alert's window last until then."""
     # In key order, as admission locks them.
     rows = [{"own": key, "event": event, "until": until} for key, event, until in sorted(ends)]
-    for start in range(0, len(rows), BATCH):
-        runtime.ledger.write(partial(_run, rows[start : start + BATCH]), LEDGER_DEADLINE)
+    for batch in batched(rows, BATCH):
+        runtime.ledger.write(partial(_run, batch), LEDGER_DEADLINE)
 
 
 def _run(rows: Sequence[dict[str, object]], db: sa.Connection) -> None:

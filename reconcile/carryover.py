@@ -12,6 +12,7 @@ from typing import Any, TypeVar
 
 import sqlalchemy as sa
 
+from onebeat.batches import batched
 from onebeat.errors import Unavailable
 from onebeat.ledger.schema import replace, upsert
 from onebeat.runtime import Runtime
@@ -96,8 +97,8 @@ class Carryover:
             self._runtime.ledger.write(lambda db: db.execute(statement(db), batch).close())
 
         try:
-            for start in range(0, 0 if self._frozen else len(rows), _BATCH):
-                write(rows[start : start + _BATCH])
+            for batch in batched(() if self._frozen else rows, _BATCH):
+                write(batch)
         except Unavailable as error:
             self._lapse(error)
 

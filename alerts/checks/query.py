@@ -16,6 +16,7 @@ from alerts.checks.check import Check, CheckError, raise_standing, shown
 from alerts.checks.rows import RowReader
 from alerts.checks.templates import Template
 from onebeat import app_database
+from onebeat.batches import batched
 from onebeat.errors import Unavailable
 from onebeat.settings import Settings
 from onebeat.settings.sections import Duration
@@ -64,7 +65,7 @@ class Query(Check):
             with app_database.reading(settings.app_database_url, self.timeout) as db:
                 columns, result = app_database.stream(db, self.query)
                 reader = RowReader(f"checks.{name}", columns, self.title, self.body, self.labels)
-                while rows := list(islice(result, BATCH)):
+                for rows in batched(result, BATCH):
                     count += len(rows)
                     sizes.append(spool.write(marshal.dumps(reader.read(rows))))
             spool.seek(0)

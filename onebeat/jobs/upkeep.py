@@ -1,11 +1,11 @@
 """What a beat tells the ledger and learns from it, on a thread, so that no tick waits for it."""
 
 import math
-from collections.abc import Iterator, Sequence
 from functools import partial
 
+from onebeat.batches import batched
 from onebeat.jobs import records, report, rules, succession
-from onebeat.jobs.agenda import SHORTEST_GRACE, Agenda, Slot
+from onebeat.jobs.agenda import SHORTEST_GRACE, Agenda
 from onebeat.jobs.stores import Stores
 
 _BATCH = 500
@@ -36,26 +36,22 @@ class Upkeep:
         if unsafe := [each for each in facts.values() if each.mode == rules.UNSAFE]:
             linked = succession.linked(unsafe, self._ledger.read(records.unsafe))
             facts |= {each.name: each for each in linked}
-        for slots in _batches([slot for slot in self._agenda.slots if slot.since is None]):
+        for slots in batched([slot for slot in self._agenda.slots if slot.since is None], _BATCH):
             entries = [facts[s.entry.job]._replace(since=self._agenda.started_at) for s in slots]
             known = self._ledger.write(partial(records.register, entries=entries, now=now))
             for slot in slots:
                 slot.since = known[slot.entry.job].since
 
     def _vouch(self, now: float) -> None:
-        for slots in _batches(self._agenda.slots):
+        for slots in batched(self._agenda.slots, _BATCH):
             entries = [slot.entry.facts._replace(since=slot.since) for slot in slots]
             self._ledger.write(partial(records.vouch, entries=entries, now=now))
 
     def _flag_overdue(self, now: float) -> None:
         waiting = [slot for slot in self._agenda.slots if slot.waiting_since]
-        for slots in _batches([slot for slot in waiting if slot.is_overdue(now)]):
+        for slots in batched([slot for slot in waiting if slot.is_overdue(now)], _BATCH):
             dues = {slot.entry.job: slot.due for slot in slots}
             quiet_since = now - SHORTEST_GRACE
             self._ledger.write(
                 partial(records.flag_overdue, dues=dues, quiet_since=quiet_since, now=now)
             )
-
-
-def _batches(slots: Sequence[Slot]) -> Iterator[Sequence[Slot]]:
-    return (slots[i : i + _BATCH] for i in range(0, len(slots), _BATCH))

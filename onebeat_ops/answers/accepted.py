@@ -9,6 +9,7 @@ import sqlalchemy as sa
 
 from alerts import repeats
 from alerts.tables import alerts, attempts, deliveries
+from onebeat.batches import batched
 from onebeat.errors import Unavailable
 from onebeat.ledger.schema import Row
 from onebeat.runtime import Runtime
@@ -67,8 +68,8 @@ _DELIVERY = Delivery.__annotations__.keys() - {"attempts"}
 def read(runtime: Runtime, ids: Sequence[str], with_attempts: bool = False) -> list[Accepted]:
     """The alerts with these ids, in that order. One that has just been pruned is left out."""
     found: dict[str, Accepted] = {}
-    for start in range(0, len(ids), _BATCH):
-        found |= _read(runtime, ids[start : start + _BATCH], with_attempts)
+    for batch in batched(ids, _BATCH):
+        found |= _read(runtime, batch, with_attempts)
     return [found[alert_id] for alert_id in ids if alert_id in found]
 
 

@@ -14,6 +14,7 @@ from alerts import resolution, standing
 from alerts.admission import BATCH
 from alerts.rounds import rounds
 from onebeat import runtime as process
+from onebeat.batches import batched
 from onebeat.errors import Unavailable
 from onebeat.runtime import Runtime
 from onebeat_ops.web.alertmanager import events
@@ -33,9 +34,8 @@ def post_alerts() -> Response:
     for runs in rounds(valid, lambda one, other: one.resolved == other.resolved):
         batch = [event for run in runs for event in run]
         counts.update(_raise(runtime, [event for event in batch if not event.resolved]))
-        resolves = [event for event in batch if event.resolved]
-        for start in range(0, len(resolves), BATCH):
-            counts.update(_resolve(runtime, resolves[start : start + BATCH]))
+        for resolves in batched((event for event in batch if event.resolved), BATCH):
+            counts.update(_resolve(runtime, resolves))
     if counts["failed"]:
         abort(503, f"{counts['failed']} of {len(valid)} were neither recorded nor sent; post again")
     if mistakes:
