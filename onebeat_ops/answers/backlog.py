@@ -87,12 +87,13 @@ def _failed(db: sa.Connection, limit: int) -> Failed:
         .order_by(deliveries.c.finished_at.desc())
         .limit(limit)
     )
-    found = [
-        FailedDelivery(*row)
+    # By delivery: one that is reported between the two reads is in both.
+    each = {
+        (row.id, row.channel): FailedDelivery(*row)
         for reported in (False, True)  # The index is in order of time within each.
         for row in db.execute(newest.where(FAILED, deliveries.c.reported == reported))
-    ]
+    }
     some = sa.select(deliveries.c.reported).where(FAILED).order_by(deliveries.c.reported)
     count = sa.select(sa.func.count()).select_from(some.limit(MOST_COUNTED + 1).subquery())
-    found.sort(key=lambda delivery: -delivery.failed_at)
+    found = sorted(each.values(), key=lambda delivery: -delivery.failed_at)
     return Failed(found[:limit], Count.up_to(MOST_COUNTED, db.scalar(count) or 0))

@@ -135,6 +135,26 @@ def test_a_timeline_names_the_silence_that_held_an_alert(current):
     assert story("disk", 1, "silenced").state == "ended"
 
 
+def test_a_failure_that_is_reported_while_it_is_read_is_listed_once(current, receiver, monkeypatch):
+    monkeypatch.setattr("alerts.failures.follow_up", lambda _: None)
+    receiver.answer = Answer(410)
+    lost = alerts.send("disk", 1)
+    story("disk", 1, "failed")
+    backlog = sys.modules["onebeat_ops.answers.backlog"]
+
+    class Interrupted:
+        def __init__(self, db):
+            self.db, self.scalar = db, db.scalar
+
+        def execute(self, query):
+            rows = self.db.execute(query).all()
+            self.db.execute(sa.text("update onebeat_deliveries set reported = true"))
+            return rows
+
+    failed = current.ledger.write(lambda db: backlog._failed(Interrupted(db), 20))
+    assert [one.alert_id for one in failed.deliveries] == [lost.id]
+
+
 def test_what_waits_and_what_failed_are_told_apart(current, receiver):
     receiver.answer = Answer(410)
     lost = alerts.send("disk", 1)
