@@ -97,6 +97,7 @@ def test_alerts_and_jobs_go_once_across_a_failover(cluster, deployment, failure)
     deployment.site.write("failed-over", "")
     deployment.runs_the_job(timeout=90)
     keeper.wait_for_text("stored after")
+    cluster.master.kill()  # Or an idle process would wait on it, and rightly fail open.
     deployment.sends_once("after")
     cluster.sentinels[0].resume()
     deployment.wakes_a_worker()
