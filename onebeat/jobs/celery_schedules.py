@@ -4,11 +4,11 @@ from datetime import UTC, datetime, timedelta
 from functools import lru_cache
 from typing import Any
 
-import tzlocal
 from celery import schedules as celery
 from celery.utils.time import LocalTimezone
 
 from onebeat import durations
+from onebeat.jobs import zones
 from onebeat.jobs.schedules import DAY, Cron, Interval, Schedule, Solar
 
 # Celery asks these when a schedule is due. A class that changes one has rules we cannot know.
@@ -92,5 +92,5 @@ def _field(values: set[int], typed: object, whole: range) -> str:
 def _zone(given: Any) -> str:
     zone = given.tz
     if isinstance(zone, LocalTimezone):
-        return tzlocal.get_localzone_name() or "UTC"
+        return zones.local_name()
     return "UTC" if zone is UTC else str(zone)

@@ -32,6 +32,8 @@ class Window:
 
 
 running_window: ContextVar[Window] = ContextVar("onebeat_window")
+pinned_window: ContextVar[Window | None] = ContextVar("onebeat_pinned_window", default=None)
+"""Set by `onebeat.testing.window`, inside which a task claims and records nothing."""
 
 
 def current_window() -> Window:

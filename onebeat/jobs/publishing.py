@@ -3,6 +3,7 @@
 import logging
 import threading
 from collections.abc import Sequence
+from contextlib import nullcontext
 from functools import cache, partial
 from typing import Any, NamedTuple
 
@@ -79,7 +80,8 @@ class _Batch:
         producer.maybe_declare = cache(partial(Producer.maybe_declare, producer))
         connection = producer.connection
         broken = (KombuError, *connection.connection_errors, *connection.channel_errors)
-        with producer.batch():
+        batches = getattr(producer, "supports_batch_publish", False)  # Since kombu 5.7.
+        with producer.batch() if batches else nullcontext():
             for i, call in self._calls.items():
                 with self._lock:
                     if self._abandoned:
@@ -92,7 +94,7 @@ class _Batch:
                         raise
                     self._fail(i, error)
                 else:
-                    if not producer.supports_batch_publish:
+                    if not batches:
                         self.fates[i] = Fate(rules.SENT)
         self.fates = [Fate(rules.SENT) if f.outcome == rules.IN_DOUBT else f for f in self.fates]
 

@@ -12,6 +12,7 @@ from onebeat.errors import exit_on_mistake
 from onebeat.jobs import entries, plain, rules
 from onebeat.jobs.agenda import POLL, Agenda
 from onebeat.jobs.stores import Stores
+from onebeat.jobs.task import check_tasks
 from onebeat.jobs.upkeep import Upkeep
 from onebeat.jobs.waking import Waker
 from onebeat.presence import Presence
@@ -39,6 +40,7 @@ class Scheduler(beat.Scheduler):
         with exit_on_mistake():
             current = runtime.current()
             _ = current.redis, current.ledger  # These check their URLs, and connect to nothing.
+            check_tasks(self.app)
             hosted = entries.hosted(self.app)
             self.schedule.update(hosted | entries.sources(self.app))
             if self.app.conf.result_backend:  # Otherwise there are no results to clean up.

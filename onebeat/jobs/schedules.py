@@ -15,6 +15,7 @@ from zoneinfo import ZoneInfo
 from cronsim import CronSim, CronSimError
 
 from onebeat import durations
+from onebeat.jobs import zones
 
 DAY = 86400
 
@@ -67,6 +68,7 @@ class Cron(Schedule):
 
     A fixed time of day is due once: the first time if it is doubled, and as the clocks change if
     it is missing. With `*` for the minute or hour, it is due whenever the wall clock matches.
+    Unlike in Debian's cron, a fixed hour that is missing is made up even then, once.
     """
 
     expression: str
@@ -75,12 +77,7 @@ class Cron(Schedule):
     """Celery needs the day of the month and of the week to match. Cron takes either."""
 
     def __post_init__(self) -> None:
-        try:
-            ZoneInfo(self.timezone)
-        except (KeyError, ValueError, OSError):
-            raise ValueError(
-                f"{self.timezone!r:.60} is not a time zone; write one such as Europe/Madrid"
-            ) from None
+        zones.named(self.timezone)
         try:
             if len(self.expression.split()) != 5:
                 raise CronSimError("it needs five fields: minute, hour, day, month and weekday")
@@ -101,7 +98,7 @@ class Cron(Schedule):
 
     def _nearest(self, origin: int, sign: int) -> float:
         """The due time nearest to `origin`, strictly after it (+1) or before it (-1)."""
-        zone = ZoneInfo(self.timezone)
+        zone = zones.named(self.timezone)
         # Near a clock change wall times are out of order, so start from the further offset.
         offsets = [
             datetime.fromtimestamp(moment, zone).utcoffset() or timedelta()
@@ -124,10 +121,15 @@ class Cron(Schedule):
     def _moments(self, wall: datetime, zone: ZoneInfo) -> list[float]:
         """When a matching wall time is due: once, twice or never."""
         first, second = (wall.replace(tzinfo=zone, fold=fold).timestamp() for fold in (0, 1))
-        missing = first > second
-        if any(field.startswith("*") for field in self.expression.split()[:2]):
-            return [] if missing else [first, second]
-        return self._moments(wall + timedelta(minutes=1), zone) if missing else [first]
+        any_minute, any_hour = (field.startswith("*") for field in self.expression.split()[:2])
+        if first > second:  # The clocks skip it.
+            return [] if any_hour else self._after_the_gap(wall, zone)
+        return [first, second] if any_minute or any_hour else [first]
+
+    def _after_the_gap(self, wall: datetime, zone: ZoneInfo) -> list[float]:
+        while wall.replace(tzinfo=zone).timestamp() > wall.replace(tzinfo=zone, fold=1).timestamp():
+            wall += timedelta(minutes=1)
+        return [wall.replace(tzinfo=zone).timestamp()]
 
 
 @dataclass(frozen=True)

@@ -6,15 +6,15 @@ from collections.abc import Mapping, Sequence
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
-from celery import Task
+from celery import Task, signals
 from celery.exceptions import Ignore
 
 from onebeat import durations, runtime
-from onebeat.errors import SettingsError
+from onebeat.errors import SettingsError, exit_on_mistake
 from onebeat.jobs import entries, rules
 from onebeat.jobs.arguments import job_name
 from onebeat.jobs.celery_schedules import Aligned
-from onebeat.jobs.job import Job
+from onebeat.jobs.job import Job, pinned_window
 from onebeat.jobs.reconnection import keep_reconnecting
 from onebeat.jobs.running import run_window
 from onebeat.jobs.schedules import Interval, Schedule, load
@@ -46,12 +46,6 @@ class WindowTask(_Task):
     def on_bound(cls, app: Any) -> None:
         if not cls.name:  # A base class, not yet a task.
             return
-        if not isinstance(getattr(cls, "safe_to_repeat", None), bool):
-            raise SettingsError(f"{cls.name}: a WindowTask needs safe_to_repeat=True or False")
-        try:
-            _ = cls.window is None or durations.seconds(cls.window)
-        except ValueError as error:
-            raise SettingsError(f"{cls.name}: window: {error}") from None
         if check := getattr(cls, "__header__", None):
             cls.__header__ = staticmethod(  # type: ignore[attr-defined]
                 lambda *args, **kwargs: check(*args, **_for_function(app.tasks[cls.name], kwargs))
@@ -59,10 +53,15 @@ class WindowTask(_Task):
         keep_reconnecting(app)
 
     def __call__(self, *args: Any, **kwargs: Any) -> dict[str, Any]:
-        runtime.adopt(self.app)
+        self.check_options()
         force = kwargs.get("force", False)
         if not isinstance(force, bool):
             raise TypeError("force must be true or false")
+        if window := pinned_window.get():
+            result = super().__call__(*args, **_for_function(self, kwargs))
+            ran = {"outcome": "ran", "window": window.end.isoformat()}
+            return ran | ({} if result is None else {"result": result})
+        runtime.adopt(self.app)
         headers = self.request.headers or {}
         if woken := headers.get(HEADER):
             name, schedule = woken["job"], load(woken["schedule"])
@@ -89,6 +88,14 @@ class WindowTask(_Task):
         if returned and isinstance(returned[0], Ignore):
             raise returned[0]
         return outcome | ({"result": returned[0]} if returned and returned[0] is not None else {})
+
+    def check_options(self) -> None:
+        if not isinstance(getattr(self, "safe_to_repeat", None), bool):
+            raise SettingsError(f"{self.name}: a WindowTask needs safe_to_repeat=True or False")
+        try:
+            _ = self.own_schedule
+        except ValueError as error:
+            raise SettingsError(f"{self.name}: window: {error}") from None
 
     @property
     def mode(self) -> str:
@@ -142,6 +149,19 @@ def host(app: Any, job: Job) -> None:
     options["time_limit"] = job.time_limit
     task = app.task(run_job, name=job.name, shared=False, lazy=False, **options)
     app.add_periodic_task(Aligned(job.schedule), task.s(), name=job.name)
+
+
+def check_tasks(app: Any) -> None:
+    """Raises SettingsError for a WindowTask whose options are wrong."""
+    for task in app.tasks.values():
+        if isinstance(task, WindowTask):
+            task.check_options()
+
+
+@signals.worker_init.connect
+def _refuse_to_start(sender: Any, **_: Any) -> None:
+    with exit_on_mistake():
+        check_tasks(sender.app)
 
 
 def _for_function(task: WindowTask, kwargs: dict[str, Any]) -> dict[str, Any]:

@@ -7,7 +7,7 @@ from celery.schedules import crontab, schedule, solar
 import onebeat
 from onebeat.jobs import rules
 from tests.jobs.project import runs, statuses
-from tests.jobs.shop import HOUR, idle
+from tests.jobs.shop import HOUR
 
 SECRET = "sk-live-0123456789"
 
@@ -75,9 +75,17 @@ def test_an_entry_that_cannot_be_supported_is_refused_by_name(shop, capfd, entry
     assert "entry 'the-odd-one'" in message and cause in message
 
 
-def test_safe_to_repeat_has_no_default(shop):
-    with pytest.raises(onebeat.SettingsError, match="tidy: a WindowTask needs safe_to_repeat"):
-        shop.app.task(idle, name="tidy", base=onebeat.WindowTask, lazy=False, shared=False)
+@pytest.mark.parametrize("command", ["worker", "beat"])
+def test_a_missing_safe_to_repeat_is_one_line(project, site, command):
+    project("""
+    @app.task(base=onebeat.WindowTask)
+    def tidy():
+        pass
+    """)
+    done = site.run("celery", "-A", "tasks", command, check=False)
+    assert done.returncode == 2
+    assert done.stderr.endswith("tasks.tidy: a WindowTask needs safe_to_repeat=True or False\n")
+    assert "Traceback" not in done.stdout + done.stderr
 
 
 def test_arguments_are_part_of_a_jobs_identity_however_they_are_spelled(shop):

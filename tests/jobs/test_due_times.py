@@ -64,13 +64,10 @@ def cron_daemon(minute, hour, zone, start, end):
 
     reached, ran = wall_clock(start), []
     for moment in range(start + 60, end + 1, 60):
-        if "*" in minute + hour:
-            is_due = matches(wall_clock(moment))
-        else:  # Each wall time is passed once: none is missed in a gap, or met again in a fold.
-            is_due = False
-            while reached < wall_clock(moment):
-                reached += timedelta(minutes=1)
-                is_due |= matches(reached)
+        is_due = "*" in minute + hour and matches(wall_clock(moment))
+        while "*" not in hour and reached < wall_clock(moment):  # None is missed in a gap.
+            reached += timedelta(minutes=1)
+            is_due |= matches(reached)
         if is_due:
             ran.append(moment)
     return ran
@@ -131,6 +128,7 @@ def test_an_hourly_job_runs_in_both_of_the_doubled_hours(hourly):
         ("0 12 * * *", "2027-03-28", "28 12:00+0200"),
         ("0 12 * * *", "2027-10-31", "31 12:00+0100"),
         ("30 2 * * *", "2027-03-28", "28 03:00+0200"),
+        ("*/30 2 * * *", "2027-03-28", "28 03:00+0200"),
         ("30 2 * * *", "2027-10-31", "31 02:30+0200"),
     ],
 )
@@ -212,3 +210,15 @@ def test_timing_is_read_as_people_type_it(table, words):
 def test_a_wrong_timing_names_its_cause(table, cause):
     with pytest.raises(SettingsError, match=rf"checks\.x: .*{cause}"):
         parse(Timing, table, "checks.x")
+
+
+@pytest.mark.parametrize(
+    ("zone", "utc_hour"), [("CST-8", 1), ("CET-1CEST,M3.5.0,M10.5.0/3", 7), (":Asia/Tokyo", 0)]
+)
+def test_without_utc_a_crontab_is_in_local_time(monkeypatch, zone, utc_hour):
+    monkeypatch.setenv("TZ", zone)
+    app = Celery(set_as_current=False)
+    app.conf.enable_utc = False
+    nine = load(translate(crontab(minute=0, hour=9, app=app)).text)
+    due = nine.after(datetime(2026, 7, 1, 12, tzinfo=UTC).timestamp())
+    assert due == datetime(2026, 7, 2, utc_hour, tzinfo=UTC).timestamp()
