@@ -7,7 +7,7 @@ from onebeat import broker, errors, settings
 
 with errors.exit_on_mistake():
     _settings = settings.load()
-_broker = broker.celery_settings(_settings)
+    _broker = broker.celery_settings(_settings)
 
 broker_url = _broker["broker_url"]
 broker_use_ssl = _broker["broker_use_ssl"]

@@ -27,10 +27,14 @@ class Breaker:
         """Note a failure, and return the error to raise for it."""
         fault = f"{self._name} is unavailable: {describe(error)}"
         with self._lock:
-            if self.fault is None:
-                self.fault = fault
-                log.warning("%s", fault)
+            first, self.fault = self.fault is None, self.fault or fault
+        if first:
+            try:
                 spawn("breaker", self._await_return)
+            except RuntimeError:  # With no thread to see the return, each call tries for itself.
+                self.fault = None
+            else:  # Outside the lock: a logging handler may raise an alert, and come back here.
+                log.warning("%s", fault)
         return Unavailable(fault)
 
     def close(self) -> None:

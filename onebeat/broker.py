@@ -6,7 +6,7 @@ An app's connections retry for ever, which is right for a worker and wrong for a
 import contextlib
 import ssl
 import time
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from typing import Any, TypeVar
 from urllib.parse import urlsplit
 
@@ -14,7 +14,7 @@ import kombu
 
 from onebeat.breaker import Breaker
 from onebeat.errors import Unavailable
-from onebeat.redis_client import DEADLINE, SENTINEL_OPTIONS
+from onebeat.redis_dialer import DEADLINE, Failover, watchful
 from onebeat.runtime import Runtime
 from onebeat.settings import Settings
 from onebeat.threads import within
@@ -24,7 +24,7 @@ T = TypeVar("T")
 
 def celery_settings(settings: Settings) -> dict[str, Any]:
     """How Celery reaches the broker that `settings` name."""
-    url = settings.broker_url or settings.redis_url
+    url = settings.broker_url or settings.require_redis()
     options: dict[str, Any] = {}
     if not url.startswith(("amqp", "pyamqp")):
         options["global_keyprefix"] = f"{settings.namespace}:"
@@ -35,27 +35,13 @@ def celery_settings(settings: Settings) -> dict[str, Any]:
         url = url.replace("unix", "redis+socket", 1).replace("db=", "virtual_host=")
     # Unless it is told to, kombu checks no certificate.
     if url.startswith("rediss") and "ssl_cert_reqs" not in url:
-        url += ("&" if "?" in url else "?") + "ssl_cert_reqs=required"
+        url += ("&" if "?" in url else "?") + "ssl_cert_reqs=required&ssl_check_hostname=true"
     tls = {"cert_reqs": ssl.CERT_REQUIRED, "server_hostname": None}
     return {
         "broker_url": url,
         "broker_transport_options": watchful(options) if options else {},
         "broker_use_ssl": tls if url.startswith("amqps") else False,
     }
-
-
-def watchful(options: Mapping[str, Any]) -> dict[str, Any]:
-    """Redis transport options, with timeouts where none are given.
-
-    Without them kombu waits for ever on a host that has vanished, and never sees a failover.
-    """
-    timeouts = {"socket_timeout": 5, "socket_connect_timeout": 2, "health_check_interval": 2}
-    if "master_name" in options:
-        options = {
-            **options,
-            "sentinel_kwargs": SENTINEL_OPTIONS | (options.get("sentinel_kwargs") or {}),
-        }
-    return {**timeouts, **options}
 
 
 class Publisher:
@@ -79,9 +65,10 @@ class Publisher:
             "max_retries": 0,
             "confirm_publish": True,
         }
-        claims = urlsplit(runtime.settings.redis_url.partition(";")[0])
+        self._failover = Failover(self._template)
+        claims = urlsplit((runtime.settings.redis_url or "").partition(";")[0])
         shared = (claims.hostname, claims.port) == (self._template.hostname, self._template.port)
-        self._redis = runtime.redis if shared else None
+        self._redis = runtime.redis if shared and runtime.redis.configured else None
         self._idle: list[kombu.Producer] = []
         self._breaker = Breaker("The broker", self.connect_afresh, pause=0.25)
 
@@ -125,5 +112,8 @@ class Publisher:
         return result
 
     def _connect(self) -> kombu.Producer:
-        connection = self._template.clone(transport_options=self._options, connect_timeout=DEADLINE)
-        return kombu.Producer(connection.default_channel, auto_declare=False)
+        return kombu.Producer(self._failover.connect(self._open_channel), auto_declare=False)
+
+    def _open_channel(self, broker: kombu.Connection) -> Any:
+        connection = broker.clone(transport_options=self._options, connect_timeout=DEADLINE)
+        return connection.default_channel

@@ -52,7 +52,7 @@ def install(app: "Celery[Any]") -> None:
             with exit_on_mistake():
                 current = runtime.current()
                 jobs(current.settings)
-                _stores = current.redis, current.ledger  # Each checks its URL as it is made.
+                current.require_stores()
 
     def migrate(sender: Any, **_: Any) -> None:
         """Before the pool forks. A beat does not wait for this: its threads' first use migrates."""
@@ -69,4 +69,4 @@ def install(app: "Celery[Any]") -> None:
     signals.worker_init.connect(check_settings, weak=False)
     signals.worker_init.connect(migrate, weak=False)
     # A pool's child leaves through os._exit, which runs no exit handler.
-    signals.worker_process_shutdown.connect(lambda **_: runtime.reset(), weak=False)
+    signals.worker_process_shutdown.connect(lambda **_: runtime.close(), weak=False)

@@ -8,21 +8,24 @@ import contextlib
 import hashlib
 import socket
 import time
-from collections.abc import Callable, Sequence
+import weakref
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
-from urllib.parse import urlsplit
 
 import hiredis
 
 from onebeat.breaker import Breaker
-from onebeat.errors import SettingsError, Unavailable, describe
+from onebeat.errors import Unavailable, describe
+from onebeat.redis_dialer import DEADLINE, dialer
 from onebeat.settings import Settings
 from onebeat.threads import within
 
-DEADLINE = 1.5
-# Short enough to pass over a hung sentinel within the deadline.
-SENTINEL_OPTIONS = {"socket_timeout": 0.4, "socket_connect_timeout": 0.4, "retry": None}
+__all__ = ["DEADLINE", "Argument", "Command", "Redis", "Script", "Subscription"]
+
+_NOT_SET = "Redis is not in use: redis_url is not set"
+_QUIET_SECONDS = 5.0
+_DRAIN_SECONDS = 0.05
 
 Argument = str | int | float
 Command = tuple[Argument, ...]
@@ -46,7 +49,6 @@ class _Link:
     """One connection, used by one thread at a time."""
 
     def __init__(self, connection: Any) -> None:
-        connection.connect()
         # Dropping the connection closes the socket, and never shuts it down across a fork.
         self._connection = connection
         self._socket: socket.socket = connection._sock
@@ -58,32 +60,108 @@ class _Link:
         self._socket.sendall(b"".join(map(hiredis.pack_command, commands)))  # type: ignore[arg-type]
         self._unread += len(commands)
 
+    def receive(self, timeout: float) -> list[Any]:
+        """The whole replies after one read, which may be none."""
+        self._socket.settimeout(max(timeout, 1e-6))
+        data = self._socket.recv(65536)
+        if not data:
+            raise ConnectionResetError("the server closed the connection")
+        self._reader.feed(data)
+        replies = []
+        while (reply := self._reader.gets()) is not False:
+            replies.append(reply)
+        return replies
+
     def ask(self, commands: Sequence[Command], deadline: float) -> list[Any]:
         self.tell(commands, deadline)
-        replies = []
-        while True:
-            data = self._socket.recv(65536)
-            if not data:
-                raise ConnectionResetError("the server closed the connection")
-            self._reader.feed(data)
-            while (reply := self._reader.gets()) is not False:
-                replies.append(reply)
-                if len(replies) == self._unread:
-                    self._unread = 0
-                    return replies[-len(commands) :]
-            self._socket.settimeout(max(deadline - time.monotonic(), 1e-6))
+        replies: list[Any] = []
+        while len(replies) < self._unread:
+            replies += self.receive(deadline - time.monotonic())
+        self._unread = 0
+        return replies[-len(commands) :]
+
+    def close(self) -> None:
+        self._connection.disconnect()
+
+    def abandon(self) -> None:
+        self._socket.close()
+
+
+class Subscription:
+    """A connection that listens on one channel. One thread waits on it, and any may close it."""
+
+    def __init__(self, link: _Link, channel: str, deadline: float) -> None:
+        self._link, self._called = link, False
+        self._heard_at, self._pinged = time.monotonic(), False
+        link.tell([("SUBSCRIBE", channel)], deadline)
+        while not (replies := link.receive(deadline - time.monotonic())):
+            pass
+        if isinstance(replies[0], hiredis.ReplyError):
+            raise replies[0]
+        self._note(replies)
+
+    def wait(self, timeout: float) -> bool:
+        """Whether any message came within `timeout`. Takes all that have come.
+
+        Raises `Unavailable` once the connection is lost, or has left a PING unanswered.
+        """
+        deadline = time.monotonic() + timeout
+        try:
+            while not self._called:
+                self._listen(min(deadline - time.monotonic(), _QUIET_SECONDS))
+                if time.monotonic() >= deadline:
+                    break
+            # What has piled up. A stream that never pauses must not keep the caller here.
+            drained_by = time.monotonic() + _DRAIN_SECONDS
+            while self._called and self._listen(0) and time.monotonic() < drained_by:
+                pass
+        except OSError as error:
+            raise Unavailable(f"Redis is unavailable: {describe(error)}") from None
+        called, self._called = self._called, False
+        return called
+
+    def close(self) -> None:
+        self._link.close()
+
+    def abandon(self) -> None:
+        """In a forked child: drop the descriptor, and leave the parent's connection as it is."""
+        self._link.abandon()
+
+    def _listen(self, timeout: float) -> bool:
+        """Whether anything was read."""
+        try:
+            self._note(self._link.receive(timeout))
+        except TimeoutError:
+            if (now := time.monotonic()) - self._heard_at >= _QUIET_SECONDS:
+                if self._pinged:
+                    raise
+                self._link.tell([("PING",)], now + DEADLINE)
+                self._heard_at, self._pinged = now, True
+            return False
+        return True
+
+    def _note(self, replies: list[Any]) -> None:
+        self._heard_at, self._pinged = time.monotonic(), False
+        self._called |= any(isinstance(one, list) and one[0] == "message" for one in replies)
 
 
 class Redis:
     """Raises `Unavailable` for anything but a timely answer. Safe to share between threads."""
 
-    def __init__(self, settings: Settings, name: str = "Redis") -> None:
+    def __init__(self, settings: Settings, app: Any = None) -> None:
+        """If `settings` name the Redis of the Celery `app`, it is reached as the app reaches it."""
         self.prefix = f"{settings.namespace}:"
-        self._dial = _dialer(settings)
+        self.configured = settings.redis_url is not None
+        """False on a laptop that has no Redis. Every call then raises `Unavailable` at once."""
         self._idle: list[_Link] = []
-        self._breaker = Breaker(name, self._probe, pause=0.1)
+        self._subscriptions: weakref.WeakSet[Subscription] = weakref.WeakSet()
+        self._breaker = Breaker("Redis", self._probe, pause=0.1)
         self._offset: float | None = None
         self.connections_made = 0
+        if self.configured:
+            self._dial = dialer(settings, app)
+        else:
+            self._breaker.fault = _NOT_SET
 
     @property
     def up(self) -> bool:
@@ -117,6 +195,17 @@ class Redis:
             link.tell(commands, time.monotonic() + DEADLINE)
             self._idle.append(link)
 
+    def subscribe(self, channel: str) -> Subscription:
+        """Listen on a connection of its own. A failure here does not count as Redis's outage."""
+        self._breaker.check()
+        deadline = time.monotonic() + DEADLINE
+        try:
+            subscription = Subscription(_Link(within(DEADLINE, self._dial)), channel, deadline)
+        except Exception as error:
+            raise Unavailable(f"Redis is unavailable: {describe(error)}") from None
+        self._subscriptions.add(subscription)
+        return subscription
+
     def now(self) -> float:
         """Redis's clock, carried forward from its last reading, or ours if there was none."""
         return time.time() if self._offset is None else time.monotonic() + self._offset
@@ -138,10 +227,12 @@ class Redis:
 
     def close(self) -> None:
         self._breaker.close()
-        self.abandon()
+        self._idle.clear()
 
     def abandon(self) -> None:
         self._idle.clear()
+        for subscription in self._subscriptions:
+            subscription.abandon()
 
     def _ask(self, commands: Sequence[Command], deadline: float) -> tuple[_Link, list[Any]]:
         try:
@@ -151,7 +242,7 @@ class Redis:
             raise
         except (IndexError, OSError):
             # An idle connection dies with a restart or a proxy's timeout. That is no outage.
-            link = within(deadline - time.monotonic(), lambda: _Link(self._dial()))
+            link = _Link(within(deadline - time.monotonic(), self._dial))
             self.connections_made += 1
             replies = link.ask(commands, deadline)
         for i, reply in enumerate(replies):
@@ -166,33 +257,3 @@ class Redis:
     def _probe(self) -> None:
         # A write, because a full or read-only Redis still answers PING.
         self._ask([("SET", self.key("probe"), 1, "EX", 1)], time.monotonic() + DEADLINE)
-
-
-def _dialer(settings: Settings) -> Callable[[], Any]:
-    """A function that makes an unopened redis-py connection to the current master."""
-    import redis
-
-    options: dict[str, Any] = {"socket_timeout": DEADLINE, "protocol": 2}
-    urls = settings.redis_url.split(";") if settings.redis_url.startswith("sentinel") else []
-    url = urls[0].replace("sentinel", "redis", 1) if urls else settings.redis_url
-    try:
-        pool = redis.ConnectionPool.from_url(url, **options)
-        connect, options = pool.connection_class, dict(pool.connection_kwargs)
-        if isinstance(level := options.get("ssl_cert_reqs"), str):  # Celery spells it CERT_NONE.
-            options["ssl_cert_reqs"] = level.lower().removeprefix("cert_")
-        connect(**options)
-    except (ValueError, TypeError, redis.RedisError) as error:
-        raise SettingsError(f"redis_url: {describe(error)}") from None
-    if not urls:
-        return lambda: connect(**options)
-
-    sentinel = redis.Sentinel(
-        [(one.hostname or "", one.port or 26379) for one in map(urlsplit, urls)],
-        sentinel_kwargs={"password": settings.sentinel_password, **SENTINEL_OPTIONS},
-    )
-
-    def dial_master() -> Any:
-        host, port = sentinel.discover_master(settings.sentinel_master or "")
-        return connect(**options | {"host": host, "port": port})
-
-    return dial_master

@@ -1,13 +1,15 @@
 """What one process holds: its settings, its stores, and one of each part built on them."""
 
 import atexit
+import contextlib
+import logging
 import os
 import socket
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import TYPE_CHECKING, Any, TypeVar, cast
 
-from onebeat import settings
+from onebeat import settings, threads
 
 if TYPE_CHECKING:
     from celery import Celery
@@ -16,6 +18,8 @@ if TYPE_CHECKING:
     from onebeat.redis_client import Redis
 
 T = TypeVar("T")
+
+log = logging.getLogger(__name__)
 
 
 class Runtime:
@@ -43,6 +47,15 @@ class Runtime:
     def ledger(self) -> "Ledger":
         return self.part(_ledger)
 
+    def require_stores(self) -> None:
+        """For a worker, a beat or a server: raise SettingsError unless both stores are named well.
+
+        It connects to nothing.
+        """
+        self.settings.require_redis()
+        _ = self.redis, self.ledger  # Each checks its URL as it is made.
+        self.part(_warn_of_a_default_ledger)
+
     def close(self) -> None:
         """End the parts' threads and connections."""
         self.closed.set()
@@ -50,11 +63,19 @@ class Runtime:
             if hasattr(part, "close"):
                 part.close()
 
+    def _abandon(self) -> None:
+        """In a forked child, let go of what the parent's threads held, such as their sockets."""
+        if threads.green_library():  # Greenlets, unlike threads, live on in the child.
+            self.closed.set()
+        for part in self._parts.values():
+            if hasattr(part, "abandon"):
+                part.abandon()
+
 
 def _redis(runtime: Runtime) -> "Redis":
     from onebeat.redis_client import Redis
 
-    return Redis(runtime.settings)
+    return Redis(runtime.settings, runtime.app)
 
 
 def _ledger(runtime: Runtime) -> "Ledger":
@@ -63,47 +84,79 @@ def _ledger(runtime: Runtime) -> "Ledger":
     return Ledger(runtime.settings.database_url)
 
 
+def _warn_of_a_default_ledger(runtime: Runtime) -> None:
+    if runtime.settings.ledger_is_default:
+        log.warning("No database_url is set, so the ledger is .onebeat/ledger.db on this machine")
+
+
 _app: "Celery[Any] | None" = None
-_current: Runtime | None = None
-_lock = threading.RLock()
+_settings: settings.Settings | None = None
+_given: Runtime | None = None
+# By the kind of lock that `threading` made then. Once gevent or eventlet has patched it, the real
+# locks and sockets of an earlier runtime would halt every greenlet, so a new one is built.
+_runtimes: dict[object, Runtime] = {}
+# Those that have been replaced go on with what they had accepted, until the exit.
+_replaced: list[Runtime] = []
 
 
 def current() -> Runtime:
     """This process's runtime. The first call reads the settings and may raise SettingsError."""
-    global _current
-    if _current is None:
-        with _lock:
-            _current = _current or Runtime(settings.load(_app.conf if _app else None), _app)
-    return _current
+    global _settings
+    if found := _given or _runtimes.get(threading.Lock):
+        return found
+    # No lock is needed: a runtime does nothing until it is used, so a race only wastes one.
+    _settings = _settings or settings.load(_app)
+    return _runtimes.setdefault(threading.Lock, Runtime(_settings, _app))
+
+
+@contextlib.contextmanager
+def using(runtime: Runtime) -> Iterator[Runtime]:
+    """Make `runtime` the current one for the whole process, inside the block. It is left open."""
+    global _given
+    previous, _given = _given, runtime
+    try:
+        yield runtime
+    finally:
+        _given = previous
 
 
 def adopt(app: "Celery[Any]") -> None:
-    """Use `app`'s broker, and let its settings stand in for those that are not given."""
-    global _app
-    if app is not _app:
-        _app = app
-        if _current:
-            _current.app = app
+    """Use `app`'s broker and its settings from now on."""
+    global _app, _settings
+    if app is _app:
+        return
+    first, _app = _app is None, app
+    if first:  # Whatever was read so far was read without the app's own settings.
+        _replaced.extend(_runtimes.values())
+        _runtimes.clear()
+        _settings = None
+    for runtime in _runtimes.values():
+        runtime.app = app
+
+
+def close() -> None:
+    """Close the runtime. A later use, as by another exit handler, builds a new one."""
+    for runtime in (*_runtimes.values(), *_replaced):
+        runtime.close()
+    _runtimes.clear()
+    _replaced.clear()
 
 
 def reset() -> None:
     """Close the runtime and forget the app, so that the next use reads the settings again."""
-    global _app, _current
-    if _current:
-        _current.close()
-    _app = _current = None
+    global _app, _settings
+    close()
+    _app = _settings = None
 
 
 def _after_fork() -> None:
-    global _current, _lock
-    _lock = threading.RLock()
-    if parent := _current:
-        _current = Runtime(parent.settings, parent.app)
-        # The parent's threads are gone, but their frames would keep its sockets open for ever.
-        for part in parent._parts.values():
-            if hasattr(part, "abandon"):
-                part.abandon()
+    global _given
+    for runtime in filter(None, (*_runtimes.values(), *_replaced, _given)):
+        runtime._abandon()
+    _runtimes.clear()
+    _replaced.clear()
+    _given = _given and Runtime(_given.settings, _given.app)
 
 
 os.register_at_fork(after_in_child=_after_fork)
-atexit.register(reset)
+atexit.register(close)

@@ -1,20 +1,20 @@
-"""Deadlines for calls that have none, and threads that never hold up the exit."""
+"""Deadlines for calls that have none, and threads that never hold up the exit.
+
+gevent and eventlet may patch `threading` after this module was imported, so its locks are made
+when they are needed, and looked up in `threading` each time.
+"""
 
 import logging
 import os
 import threading
 from collections.abc import Callable
-from queue import Empty, SimpleQueue
 from typing import Any, TypeVar, cast
 
 from onebeat.errors import Unavailable, describe
 
 T = TypeVar("T")
-_Inbox = SimpleQueue[tuple[Callable[[], Any], SimpleQueue[tuple[Any, BaseException | None]]]]
 
 log = logging.getLogger(__name__)
-_idle: list[_Inbox] = []
-os.register_at_fork(after_in_child=_idle.clear)
 
 
 def spawn(name: str, work: Callable[..., object], *args: object) -> threading.Thread:
@@ -44,30 +44,100 @@ def within(timeout: float, work: Callable[[], T]) -> T:
 
     Socket timeouts cannot do this: they are per read, and name lookup has none.
     """
+    call = _Call(work)
     try:
-        inbox = _idle.pop()
-    except IndexError:
-        inbox = SimpleQueue()
-        spawn("call", _serve, inbox)
-    reply: SimpleQueue[tuple[Any, BaseException | None]] = SimpleQueue()
-    inbox.put((work, reply))
-    try:
-        result, error = reply.get(timeout=max(timeout, 0))
-    except Empty:
-        raise TimeoutError("no answer in time") from None
-    if error:
-        raise error
-    return cast(T, result)
+        _start(call)
+    except RuntimeError:  # Python 3.12 starts no thread in an exit handler.
+        return work()
+    if not call.done.acquire(timeout=max(timeout, 0)):
+        raise TimeoutError("no answer in time")
+    if call.error:
+        raise call.error
+    return cast(T, call.result)
 
 
-def _serve(inbox: _Inbox) -> None:
-    while True:
-        work, reply = inbox.get()
-        answer: tuple[Any, BaseException | None]
+def green_library() -> str | None:
+    """The name of gevent or eventlet, if one of them has turned threads into greenlets."""
+    home = type(threading.Lock()).__module__.partition(".")[0]
+    return home if home in ("gevent", "eventlet") else None
+
+
+def natively(work: Callable[[], T]) -> T:
+    """Call `work`, which waits in a way that gevent and eventlet cannot see, without halting them.
+
+    It borrows one of their few real threads, so it must end by itself.
+    """
+    if (library := green_library()) == "gevent":
+        import gevent
+
+        call = _Call(work)  # gevent would print what `work` raises.
+        gevent.get_hub().threadpool.apply(call.run)
+    elif library == "eventlet":
+        from eventlet import tpool
+
+        tpool.execute((call := _Call(work)).run)
+    else:
+        return work()
+    if call.error:
+        raise call.error
+    return cast(T, call.result)
+
+
+def _held_lock() -> threading.Lock:
+    lock = threading.Lock()
+    lock.acquire()
+    return lock
+
+
+class _Call:
+    def __init__(self, work: Callable[[], object]) -> None:
+        self._work = work
+        self.result: Any = None
+        self.error: BaseException | None = None
+        self.done = _held_lock()
+
+    def run(self) -> None:
         try:
-            answer = work(), None
+            self.result = self._work()
         except BaseException as error:
-            answer = None, error
-        _idle.append(inbox)
-        reply.put(answer)
-        del work, answer
+            self.error = error
+
+    def finish(self) -> None:
+        self.run()
+        self.done.release()
+
+
+class _Worker:
+    """A real thread that is kept for the next call."""
+
+    def __init__(self) -> None:
+        self._calls: list[_Call] = []
+        self._called = _held_lock()
+        spawn("call", self._serve)
+
+    def take(self, call: _Call) -> None:
+        self._calls.append(call)
+        self._called.release()
+
+    def _serve(self) -> None:
+        while self._called.acquire():
+            call = self._calls.pop()
+            call.run()
+            _idle.append(self)
+            call.done.release()
+            del call
+
+
+_idle: list[_Worker] = []
+os.register_at_fork(after_in_child=_idle.clear)
+
+
+def _start(call: _Call) -> None:
+    if green_library():  # A greenlet is cheap, and cannot serve another real thread's calls.
+        spawn("call", call.finish)
+        return
+    try:
+        worker = _idle.pop()
+    except IndexError:
+        worker = _Worker()
+    worker.take(call)

@@ -40,7 +40,7 @@ class Standby:
 
     def offer(self, role: str, address: str = "") -> None:
         """Stand by as a "worker", which is woken at `address`, or as a "sweep"."""
-        runtime, subscription = self._runtime, Redis(self._runtime.settings, "Redis pub/sub")
+        runtime, subscription = self._runtime, Redis(self._runtime.settings, self._runtime.app)
         self._subscriptions.append(subscription)
 
         def renew() -> None:

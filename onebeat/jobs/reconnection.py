@@ -6,7 +6,7 @@ from typing import Any
 
 from celery import bootsteps
 
-from onebeat.broker import watchful
+from onebeat.redis_dialer import watchful
 
 _PAUSE = 0.5
 _BETWEEN_COMPLAINTS = 30.0

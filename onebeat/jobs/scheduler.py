@@ -39,7 +39,7 @@ class Scheduler(beat.Scheduler):
     def setup_schedule(self) -> None:
         with exit_on_mistake():
             current = runtime.current()
-            _ = current.redis, current.ledger  # These check their URLs, and connect to nothing.
+            current.require_stores()
             check_tasks(self.app)
             hosted = entries.hosted(self.app)
             self.schedule.update(hosted | entries.sources(self.app))

@@ -1,7 +1,6 @@
-"""Where the settings come from: onebeat.toml or a Celery app, then the environment."""
+"""Where the settings come from: the environment, then a Celery app, then onebeat.toml."""
 
 import contextlib
-import logging
 import os
 import tomllib
 from collections.abc import Mapping
@@ -9,15 +8,15 @@ from pathlib import Path
 from typing import Any
 
 from onebeat.errors import SettingsError
-from onebeat.settings.model import REDIS_SCHEMES, Settings
+from onebeat.settings import celery_app
+from onebeat.settings.model import Settings
 from onebeat.settings.sections import expand, validate
 
 __all__ = ["Settings", "load", "path", "read", "up_path"]
 
-log = logging.getLogger(__name__)
-
 _PARSED_LATER = ("channels", "checks", "reconcile")
 _TABLES = (*_PARSED_LATER, "kinds", "routes")
+_LOCAL_LEDGER = "sqlite:///.onebeat/ledger.db"
 _LARGEST_FILE = 10 * 2**20
 
 
@@ -55,27 +54,58 @@ def _hint(error: tomllib.TOMLDecodeError) -> str:
     )
 
 
-def load(celery: Mapping[str, Any] | None = None) -> Settings:
-    """The settings in force. `celery` is the configuration of the app that hosts Onebeat."""
-    given = {**((celery or {}).get("onebeat") or {}), **read(), **_overrides()}
-    table = _read(up_path()) | given if up_path().exists() else given
-    if celery is not None:
-        table = _stand_ins(celery, table) | table
-    if not table and not path().exists():
+def load(app: Any = None) -> Settings:
+    """The settings in force. `app` is the Celery app that hosts Onebeat."""
+    table = _layers(app)
+    if not table and not app and not path().exists():
         raise SettingsError(
             f"there is no {path()}: write one with `onebeat init`, name one in ONEBEAT_CONFIG, or "
             "set ONEBEAT_REDIS_URL and ONEBEAT_DATABASE_URL"
         )
     now = {key: value for key, value in table.items() if key not in _PARSED_LATER}
     table |= expand(now | {"app_database_url": None}, "") | _app_database(table)
-    try:
-        settings = validate(Settings, table, "")
-    except SettingsError as error:
-        if not table.keys() & {"redis_url", "database_url"}:
-            raise SettingsError(f"{error} (`onebeat up` supplies both while it runs)") from None
-        raise
+    settings = validate(Settings, {"database_url": _LOCAL_LEDGER} | table, "")
+
     urls = {name: getattr(settings, name) for name in ("database_url", "app_database_url")}
-    return settings.model_copy(update={name: _database(url) for name, url in urls.items() if url})
+    update: dict[str, Any] = {name: _database(url) for name, url in urls.items() if url}
+    if app and not settings.redis_url:  # Not validated: whatever form Celery accepts is right.
+        update["redis_url"] = celery_app.redis_broker(app) or celery_app.redis_backend(app)
+    settings = settings.model_copy(update=update)
+    settings._ledger_is_default = "database_url" not in table
+    _check_stores(settings, hosted=bool(app))
+    return settings
+
+
+def _layers(app: Any) -> dict[str, Any]:
+    """Each top-level key from the first source that has it."""
+    own = (app.conf.get("onebeat") if app else None) or {}
+    if not isinstance(own, Mapping):
+        raise SettingsError("the app's `onebeat` setting must be a dict")
+    table = (_read(up_path()) if up_path().exists() else {}) | read()
+    if "channels" in own and "channels" in table:  # Routes go with the channels that they name.
+        table = {k: v for k, v in table.items() if k not in ("routes", "default_channels")}
+    return {**table, **own, **_overrides()}
+
+
+def _check_stores(settings: Settings, hosted: bool) -> None:
+    """Both stores may be left out on a laptop, where every channel is the console.
+
+    An app that alerts nobody may leave out the ledger: its jobs are safe, since Redis decides.
+    """
+    prints = all(
+        str(one.get("type")).strip().lower() == "console" for one in settings.channels.values()
+    )
+    on_a_laptop = prints and settings.channels and settings.database_url.startswith("sqlite")
+    missing = []
+    if not settings.redis_url and not on_a_laptop:
+        missing.append("redis_url")
+    if settings.ledger_is_default and not (
+        prints if hosted else on_a_laptop and not settings.redis_url
+    ):
+        missing.append("database_url")
+    if missing:
+        hint = " (`onebeat up` supplies both while it runs)" * (len(missing) == 2)
+        raise SettingsError("; ".join(f"{key}: is required" for key in missing) + hint)
 
 
 def _app_database(table: Mapping[str, Any]) -> dict[str, Any]:
@@ -89,23 +119,6 @@ def _app_database(table: Mapping[str, Any]) -> dict[str, Any]:
 def _overrides() -> dict[str, Any]:
     names = {key: f"ONEBEAT_{key.upper()}" for key in Settings.model_fields if key not in _TABLES}
     return {key: os.environ[name] for key, name in names.items() if os.environ.get(name)}
-
-
-def _stand_ins(celery: Mapping[str, Any], table: Mapping[str, Any]) -> dict[str, Any]:
-    """What an app's own settings say about the keys that `table` leaves out."""
-    found: dict[str, Any] = {}
-    options = celery.get("broker_transport_options") or {}
-    for url in (celery.get("result_backend"), celery.get("broker_url")):
-        url = ";".join(url) if isinstance(url, list) else url
-        if isinstance(url, str) and url.partition("://")[0] in REDIS_SCHEMES:
-            found["redis_url"] = url
-    found["sentinel_master"] = options.get("master_name")
-    found["sentinel_password"] = (options.get("sentinel_kwargs") or {}).get("password")
-    # Jobs stay safe on a ledger per machine, since Redis decides. Alerts would not.
-    if "database_url" not in table and not table.get("channels"):
-        found["database_url"] = "sqlite:///.onebeat/ledger.db"
-        log.warning("No database_url is set, so the ledger is .onebeat/ledger.db on this machine")
-    return found
 
 
 def _database(url: str) -> str:

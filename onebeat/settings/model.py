@@ -30,6 +30,7 @@ def url_of(*schemes: str) -> AfterValidator:
 
 
 REDIS_SCHEMES = ("redis", "rediss", "sentinel", "unix")
+_SHORTEST_TOKEN = 16
 
 
 class Kind(Section):
@@ -54,7 +55,7 @@ class Route(Section):
 
 
 class Settings(Section):
-    redis_url: Annotated[str, url_of(*REDIS_SCHEMES)]
+    redis_url: Annotated[str, url_of(*REDIS_SCHEMES)] | None = None
     database_url: Annotated[str, url_of("sqlite", "postgresql", "postgres")]
     broker_url: Annotated[str, url_of(*REDIS_SCHEMES, "amqp", "amqps", "pyamqp")] | None = None
     app_database_url: str | None = None
@@ -72,6 +73,28 @@ class Settings(Section):
     channels: dict[str, dict[str, Any]] = {}
     checks: dict[str, dict[str, Any]] = {}
     reconcile: dict[str, Any] | None = None
+
+    _ledger_is_default: bool = False
+
+    @property
+    def ledger_is_default(self) -> bool:
+        return self._ledger_is_default
+
+    def require_redis(self) -> str:
+        if self.redis_url is None:
+            raise SettingsError(
+                "redis_url: is required; only `alerts.send` to a console channel works without it"
+            )
+        return self.redis_url
+
+    def require_token(self) -> str:
+        """Checked only by what serves it, so that a short one never stops an alert."""
+        if len(self.token or "") < _SHORTEST_TOKEN:
+            fault = f"is shorter than {_SHORTEST_TOKEN} characters" if self.token else "is not set"
+            raise SettingsError(
+                f"token: {fault}; choose one with: export ONEBEAT_TOKEN=$(openssl rand -hex 24)"
+            )
+        return self.token or ""
 
     def require_app_database(self, by: str) -> None:
         if not expand(self.app_database_url, "app_database_url"):
@@ -103,7 +126,7 @@ class Settings(Section):
 
     @model_validator(mode="after")
     def _sentinel_has_a_master(self) -> Self:
-        urls = (self.redis_url, self.broker_url or "")
+        urls = (self.redis_url or "", self.broker_url or "")
         if not self.sentinel_master and any(url.startswith("sentinel") for url in urls):
             raise ValueError("sentinel_master: is required with a sentinel:// URL")
         return self

@@ -33,11 +33,16 @@ class Concern(Exception):
 
 def redis(runtime: Runtime) -> str:
     """Takes a claim, since a Redis that is full, read-only or without Lua still answers PING."""
+    if not runtime.redis.configured:
+        raise Concern(
+            "it is not set, so alerts only reach this machine's console, and no job is scheduled",
+            "Set redis_url for anything but a laptop, or run `onebeat up`.",
+        )
     claims = Claims(runtime.redis, "doctor")
     claims.take([(runtime.replica, 0, 0)], "doctor", 1)
     skew = abs(runtime.redis.sync_clock() - time.time())
     # On a client of its own: some hosts forbid INFO, and that is no outage.
-    with contextlib.closing(Redis(runtime.settings)) as client:
+    with contextlib.closing(Redis(runtime.settings, runtime.app)) as client:
         try:
             lines = client.call("INFO").splitlines()
         except Unavailable:

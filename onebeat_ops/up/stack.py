@@ -51,6 +51,8 @@ class Stack:
             self._redis = cleanup.enter_context(defaults.supplied(self.folder))
             # One message for a mistake, not one from each process.
             self._settings = settings.load()
+            if self._settings.token:
+                self._settings.require_token()
             channels.load(self._settings.channels)
             hosting.jobs(self._settings)
             shutil.rmtree(self.folder / "logs", ignore_errors=True)
@@ -76,7 +78,7 @@ class Stack:
             process.wait_until(partial(is_listening, port))
         self._ends_at = time.monotonic() + (seconds or math.inf)
         click.echo(f"{'Replicas':<12} {replicas}, each a worker and a beat")
-        click.echo(f"{'Redis':<12} {redact(self._settings.redis_url)}")
+        click.echo(f"{'Redis':<12} {redact(self._settings.require_redis())}")
         click.echo(f"{'Ledger':<12} {redact(self._settings.database_url).partition('?')[0]}")
         click.echo(f"{'Channels':<12} {', '.join(self._settings.channels)}")
         click.echo("\n".join(map(str, offered)))

@@ -16,18 +16,12 @@ from flask.typing import ResponseReturnValue
 from werkzeug.datastructures import WWWAuthenticate
 from werkzeug.exceptions import Unauthorized
 
-from onebeat.errors import SettingsError
-
 _OPEN = ("healthz", "login", "logout", "pages.static")
 _OWN_PATH = re.compile(r"/(?![/\\])[!-~]*")
 
 
-def guard(app: flask.Flask, token: str | None) -> None:
-    secret = (token or "").strip().encode()
-    if not secret:
-        raise SettingsError(
-            "token: is not set; choose one with: export ONEBEAT_TOKEN=$(openssl rand -hex 24)"
-        )
+def guard(app: flask.Flask, token: str) -> None:
+    secret = token.encode()
     # From the token, so that a login holds on every replica and ends when the token changes.
     app.secret_key = hmac.digest(secret, b"onebeat login", hashlib.sha256)
     app.session_interface = _Logins()

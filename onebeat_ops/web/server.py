@@ -55,7 +55,8 @@ def create_app() -> flask.Flask:
     """Raises SettingsError now for what would fail the first alert later."""
     current = runtime.current()
     app = flask.Flask(__package__, static_folder=None)
-    access.guard(app, current.settings.token)
+    current.settings.require_redis()
+    access.guard(app, current.settings.require_token())
     current.part(Admission)
     current.part(Acceptance)
     with contextlib.suppress(Unavailable):

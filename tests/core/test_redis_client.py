@@ -104,3 +104,44 @@ def test_a_slow_owner_does_not_lower_a_mark_that_another_confirmed(redis_server)
         redis.call(*claims.confirmation([Hold("x", 2, "severe", asked_at + 60)], "quick", asked_at))
         claims.confirm([Hold("x", 1, "mild", asked_at + 60)], "slow")
         assert claims.peek(["x"])[0][:3] == (2, "severe", None)
+
+
+def test_a_subscription_takes_all_that_has_come_and_tells_of_its_loss(redis_server):
+    with client(redis_server.url) as redis:
+        subscription = redis.subscribe("wake")
+        assert not subscription.wait(0.05)
+        assert redis.call_all([("PUBLISH", "wake", "x" * 1000)] * 100) == [1] * 100
+        assert [subscription.wait(5), subscription.wait(0.05)] == [True, False]
+        redis_server.kill()
+        with pytest.raises(Unavailable):
+            subscription.wait(5)
+        with pytest.raises(Unavailable):
+            redis.subscribe("wake")
+        assert redis.up
+
+
+def test_a_subscription_notices_a_server_that_has_fallen_silent(redis_server, monkeypatch):
+    monkeypatch.setattr("onebeat.redis_client._QUIET_SECONDS", 0.5)
+    with client(redis_server.url) as redis:
+        subscription = redis.subscribe("wake")
+        assert not subscription.wait(1.2)
+        redis_server.hang()
+        with pytest.raises(Unavailable):
+            subscription.wait(10)
+
+
+def test_a_forked_child_neither_ends_a_subscription_nor_keeps_it_alive(site, redis_server):
+    parent = site.spawn_python("""
+        import os, time
+        from onebeat import runtime
+        subscription = runtime.current().redis.subscribe("wake")
+        if os.fork():
+            print("woken", subscription.wait(60))
+            os._exit(0)
+        print("forked")
+        time.sleep(60)
+    """)
+    parent.wait_for_text("forked")
+    assert redis_server.client.publish("wake", "") == 1
+    wait_for(lambda: "woken True" in parent.output())
+    wait_for(lambda: redis_server.client.publish("wake", "") == 0)

@@ -1,17 +1,23 @@
 """A TCP proxy that puts a faulty network between Onebeat and one of its servers."""
 
 import contextlib
+import queue
 import socket
 import threading
+import time
 from urllib.parse import urlsplit
 
 from onebeat_ops.servers import HOST, free_port
 
 
 class Proxy:
-    """`url` is the given URL with the proxy's port in place of the server's."""
+    """`url` is the given URL with the proxy's port in place of the server's.
 
-    def __init__(self, url: str) -> None:
+    `round_trip` is the link's latency, in seconds.
+    """
+
+    def __init__(self, url: str, round_trip: float = 0) -> None:
+        self._delay = round_trip / 2
         self._target = urlsplit(url).port
         self.port = free_port()
         self.url = url.replace(f"{HOST}:{self._target}", f"{HOST}:{self.port}")
@@ -71,7 +77,8 @@ class Proxy:
     def _copy(self, source: socket.socket, sink: socket.socket) -> None:
         with contextlib.suppress(OSError):
             sink.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
-            while data := source.recv(65536):
+            chunks = iter(lambda: source.recv(65536), b"")
+            for data in _delayed(chunks, self._delay) if self._delay else chunks:
                 self._flowing.wait()
                 sink.sendall(data)
         _shut(source, sink)
@@ -80,6 +87,22 @@ class Proxy:
 
     def __exit__(self, *_) -> None:
         self.cut()
+
+
+def _delayed(chunks, delay: float):
+    """Each chunk `delay` after it came, however many are on their way at once."""
+    on_the_way = queue.SimpleQueue()
+
+    def read() -> None:
+        with contextlib.suppress(OSError):
+            for data in chunks:
+                on_the_way.put((time.monotonic() + delay, data))
+        on_the_way.put(None)
+
+    _spawn(read)
+    for due, data in iter(on_the_way.get, None):
+        time.sleep(max(due - time.monotonic(), 0))
+        yield data
 
 
 def _spawn(target, *args) -> threading.Thread:

@@ -4,9 +4,8 @@ import json
 from urllib.parse import quote
 
 import pytest
-import trustme
 
-from tests.rig import RedisServer, Site, free_port
+from tests.rig import Site, TlsRedisServer
 from tests.topologies.deployment import Deployment
 
 PASSWORD = "p@ss/word+1"
@@ -37,22 +36,10 @@ print(json.dumps({
 def tls_site(tmp_path, receiver, database_url, request):
     """The server's certificate names `name`. The site trusts its issuer if `trusted`."""
     name, trusted = getattr(request, "param", ("127.0.0.1", True))
-    issuer, port = trustme.CA(), free_port()
-    issuer.issue_cert(name).private_key_and_cert_chain_pem.write_to_path(tmp_path / "redis.pem")
-    (issuer if trusted else trustme.CA()).cert_pem.write_to_path(tmp_path / "ca.pem")
-    config = f"""
-        port 0
-        tls-port {port}
-        tls-cert-file "{tmp_path}/redis.pem"
-        tls-key-file "{tmp_path}/redis.pem"
-        tls-auth-clients no
-    """
-    url = f"rediss://:{quote(PASSWORD, safe='')}@127.0.0.1:{port}/0?ssl_ca_certs={tmp_path}/ca.pem"
-    with (
-        RedisServer(tmp_path / "redis", port=port, password=PASSWORD, config=config),
-        Site(tmp_path / "site", receiver.url, redis_url=url, database_url=database_url) as site,
-    ):
-        yield site
+    with TlsRedisServer(tmp_path / "redis", name=name, password=PASSWORD) as server:
+        stores = {"redis_url": server.url if trusted else server.bare_url}
+        with Site(tmp_path / "site", receiver.url, database_url=database_url, **stores) as site:
+            yield site
 
 
 def test_alerts_and_jobs_go_once_over_tls_and_the_password_is_never_logged(tls_site, receiver):
