@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 
 @dataclass(frozen=True, slots=True)
 class Message:
-    """An accepted alert or its resolve. Its text is within the limits and can be encoded."""
+    """An alert, or later news of its incident. Its text is within the limits and can be encoded."""
 
     id: str
     key: str
@@ -21,4 +21,22 @@ class Message:
     repeats: int = 0
     """How many repeats were held back since the last message with this key."""
     closes: tuple[str, ...] = ()
-    """For a resolve, the ids of the P0 alerts that it ends. Each may be an incident of its own."""
+    """The ids of the P0 messages that this one follows up, oldest first. A pager has opened an
+    incident for each, which a resolve ends."""
+    count: int = 1
+    """How many P0 alerts of this key waited together, and go as this one message."""
+    event: str = "firing"
+    """Or "reminder", "escalation", "acknowledged", or "update" when a group has gained members.
+    `resolved` outranks it."""
+    by: str = ""
+    """Who acknowledged."""
+    started_at: float | None = None
+    """When the incident opened."""
+    url: str = ""
+    """The incident's page."""
+    note: str = ""
+    """One line to show, such as "flapping", or why the incident was resolved."""
+    severities: tuple[str, ...] = ()
+    """For a resolve or an acknowledgement, the severities at which the incident was sent."""
+    progress: str = ""
+    """The last `ChannelError.progress` of this delivery: what earlier attempts got done."""

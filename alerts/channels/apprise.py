@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 
 from pydantic import field_validator
 
-from alerts.channels.channel import TIMEOUT, ChannelError, TextChannel
+from alerts.channels.channel import ChannelError, TextChannel
 from alerts.channels.wording import Text, without_mentions
 from onebeat.threads import within
 
@@ -42,9 +42,9 @@ class Apprise(TextChannel):
                 return bool(services.notify(body, title=text.headline, body_format="text"))
 
         try:
-            accepted = within(TIMEOUT, notify)
+            accepted = within(self.timeout, notify)
         except TimeoutError:
-            raise ChannelError(f"Apprise: no answer within {TIMEOUT:g}s") from None
+            raise ChannelError(f"Apprise: no answer within {self.timeout:g}s") from None
         if not accepted:
             raise ChannelError(f"Apprise: {services[0].service_name} did not accept the message")
 

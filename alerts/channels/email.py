@@ -18,7 +18,7 @@ from typing import ClassVar, Literal, Self
 from pydantic import Field, field_validator, model_validator
 
 from alerts.channels import wording
-from alerts.channels.channel import TIMEOUT, Channel, ChannelError
+from alerts.channels.channel import Channel, ChannelError
 from alerts.message import Message
 from onebeat.settings.sections import OneOrMore
 from onebeat.threads import within
@@ -77,6 +77,9 @@ class Email(Channel):
         text = wording.digest(messages, shown=200)
         self._submit(self._compose(text, " ".join(message.id for message in messages)))
 
+    def takes(self, event: str) -> bool:
+        return True
+
     def _compose(self, text: wording.Text, identity: str) -> EmailMessage:
         mail = EmailMessage(SMTP)
         mail["From"], mail["To"] = self.sender, ", ".join(self.to)
@@ -92,10 +95,10 @@ class Email(Channel):
         return f"<{sha256(identity.encode()).hexdigest()[:32]}@{_addresses(self.sender)[0].domain}>"
 
     def _submit(self, mail: EmailMessage) -> None:
-        deadline = time.monotonic() + TIMEOUT
+        deadline = time.monotonic() + self.timeout
         opened: list[smtplib.SMTP] = []
         try:
-            refused = within(TIMEOUT, lambda: self._converse(mail, opened, deadline))
+            refused = within(self.timeout, lambda: self._converse(mail, opened, deadline))
         except smtplib.SMTPRecipientsRefused as error:
             raise _refusal(error.recipients) from None
         except smtplib.SMTPResponseException as error:
@@ -118,9 +121,9 @@ class Email(Channel):
         security = self.security or ("tls" if self.port == _PORTS["tls"] else "starttls")
         address = self.host, self.port or _PORTS[security]
         smtp = (
-            smtplib.SMTP_SSL(*address, timeout=TIMEOUT, context=ssl.create_default_context())
+            smtplib.SMTP_SSL(*address, timeout=self.timeout, context=ssl.create_default_context())
             if security == "tls"
-            else smtplib.SMTP(*address, timeout=TIMEOUT)
+            else smtplib.SMTP(*address, timeout=self.timeout)
         )
         opened.append(smtp)
         with closing(smtp):

@@ -6,7 +6,7 @@ from typing import Any
 
 from pydantic_core import from_json, to_json
 
-from alerts.channels.channel import TIMEOUT, ChannelError
+from alerts.channels.channel import ChannelError, time_left
 from onebeat import http
 
 Explain = Callable[[Any], tuple[str, float | None]]
@@ -20,9 +20,13 @@ def post(
     final: Container[int] = (),
     headers: Mapping[str, str] | None = None,
     explain: Explain | None = None,
-    timeout: float = TIMEOUT,
+    timeout: float | None = None,
 ) -> None:
-    """Raises ChannelError unless the status is 2xx. A status in `final` is not tried again."""
+    """Raises ChannelError unless the status is 2xx. A status in `final` is not tried again.
+
+    With no `timeout`, the request has what is left of its channel's.
+    """
+    timeout = time_left() if timeout is None else timeout
     body = payload if isinstance(payload, bytes) else to_json(payload)
     headers = {"content-type": "application/json", **(headers or {})}
     try:

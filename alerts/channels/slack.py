@@ -40,7 +40,9 @@ def _plain(text: str, limit: int) -> dict[str, object]:
 
 def _links(text: Text) -> list[dict[str, object]]:
     """The text's first addresses once more, since plain text cannot be clicked."""
-    links = [link for link in dict.fromkeys(re.findall(LINK, text.join())) if len(link) <= 500]
+    # The first fact is the incident's own link, if it has one.
+    found = re.findall(LINK, "\n".join([text.facts.partition("\n")[0], text.join()]))
+    links = [link for link in dict.fromkeys(found) if len(link) <= 500]
     return [
         {"type": "mrkdwn", "text": f"<{_escape(link)}>", "verbatim": True} for link in links[:3]
     ]

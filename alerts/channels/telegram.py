@@ -11,6 +11,8 @@ from alerts.channels.wording import Text, length, without_mentions
 from onebeat import http
 
 _TEXT = 4096
+# A group takes 20 messages a minute. This pace uses 16 at most, and leaves the rest to P0 alerts.
+_GROUP_INTERVAL = 4.0
 
 
 class Telegram(TextChannel):
@@ -25,6 +27,10 @@ class Telegram(TextChannel):
         if not re.fullmatch(r"(bot)?\d+:[\w-]+", token):
             raise ValueError("must be the token from BotFather, such as 123456:ABC-def")
         return token.removeprefix("bot")
+
+    @property
+    def interval(self) -> float:
+        return _GROUP_INTERVAL if self.chat_id.startswith(("-", "@")) else self.pace
 
     def send_text(self, text: Text) -> None:
         text = text.fitted(_TEXT, without_mentions)

@@ -3,8 +3,9 @@
 import hmac
 import time
 from base64 import b64decode, b64encode
+from typing import ClassVar
 
-from pydantic import field_validator
+from pydantic import Field, field_validator
 from pydantic_core import to_json
 
 from alerts.channels import wording
@@ -12,12 +13,19 @@ from alerts.channels.channel import Channel
 from alerts.channels.posting import post
 from alerts.message import Message
 from onebeat import http
+from onebeat.settings.sections import OneOrMore
+
+_ALWAYS = {"alert.firing", "alert.resolved"}
+_ACKNOWLEDGED = "alert.acknowledged"
 
 
 class Webhook(Channel):
+    _keeps_deadline: ClassVar[bool] = True
+
     url: http.Url
     secret: bytes | None = None
     headers: http.Headers = {}
+    events: OneOrMore[str] = Field(default_factory=list)
 
     @field_validator("secret")
     @classmethod
@@ -31,19 +39,46 @@ class Webhook(Channel):
             raise ValueError("must be base64; make one with `openssl rand -base64 32`")
         return key
 
+    @field_validator("events")
+    @classmethod
+    def _are_types(cls, events: list[str]) -> list[str]:
+        types = {f"alert.{event.lower().removeprefix('alert.')}" for event in events}
+        if types - {_ACKNOWLEDGED} not in (set(), _ALWAYS):
+            raise ValueError(
+                f"may add {_ACKNOWLEDGED}; alert.firing and alert.resolved are always sent"
+            )
+        return sorted(types)
+
+    def takes(self, event: str) -> bool:
+        return event != "acknowledged" or _ACKNOWLEDGED in self.events
+
     def send(self, message: Message) -> None:
         body, now = to_json(_event(message)), str(int(time.time()))
-        headers = {**self.headers, "webhook-id": message.id, "webhook-timestamp": now}
+        id = message.id.replace(".", "%2E")  # Full stops separate the parts that are signed.
+        headers = {**self.headers, "webhook-id": id, "webhook-timestamp": now}
         if self.secret:
-            signature = hmac.digest(self.secret, f"{message.id}.{now}.".encode() + body, "sha256")
+            signature = hmac.digest(self.secret, f"{id}.{now}.".encode() + body, "sha256")
             headers["webhook-signature"] = f"v1,{b64encode(signature).decode()}"
         post(self.url, body, headers=headers, final=(410,))
 
 
 def _event(message: Message) -> dict[str, object]:
+    if message.resolved:
+        type = "alert.resolved"
+    else:
+        type = _ACKNOWLEDGED if message.event == "acknowledged" else "alert.firing"
+    optional = {
+        "event": type == "alert.firing" and message.event != "firing" and message.event,
+        "repeats": message.repeats,
+        "count": message.count > 1 and message.count,
+        "started_at": message.started_at is not None and wording.timestamp(message.started_at),
+        "url": message.url,
+        "note": message.note,
+        "by": message.by,
+    }
     return {
-        "type": "alert.resolved" if message.resolved else "alert.firing",
-        "timestamp": wording.timestamp(message),
+        "type": type,
+        "timestamp": wording.timestamp(message.accepted_at),
         "data": {
             "id": message.id,
             "kind": message.kind,
@@ -52,6 +87,6 @@ def _event(message: Message) -> dict[str, object]:
             "title": message.title,
             "body": message.body,
             "labels": dict(message.labels),
-            **({"repeats": message.repeats} if message.repeats else {}),
+            **{name: value for name, value in optional.items() if value},
         },
     }

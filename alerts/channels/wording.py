@@ -2,14 +2,18 @@
 
 import re
 import time
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 from alerts.message import Message
+from onebeat import durations
 
 LINK = r"https?://[^\s<>|*`\[\]]*[\w/=]"
 _KINDS_SHOWN = 10
+_ANSWERED = ("ACKNOWLEDGED", "RESOLVED")
+_STATES = ("P0", "P1", "P2", "P3", *_ANSWERED)
+_LEADS = {"reminder": "Reminder: ", "escalation": "Escalated: ", "update": "Update: "}
 _MENTION = re.compile(r"(?<![\w/])@(?=\w)|<(?=[!@#])")
 
 
@@ -19,7 +23,7 @@ class Text:
     """One line, such as "[P1] api is down"."""
     body: str
     facts: str
-    """The kind, subject, repeats and labels, one a line."""
+    """The link, kind, subject, times, labels and the like, one a line."""
 
     def fitted(self, limit: int, escape: Callable[[str], str] = str) -> "Text":
         """Escaped, and at most `limit` long with a line break between parts. The body gives way."""
@@ -34,13 +38,20 @@ class Text:
 
 
 def single(message: Message) -> Text:
-    facts = [("kind", message.kind), ("subject", message.subject)]
-    if message.repeats:
-        facts.append(("repeats", f"{message.repeats:,} since the last message"))
-    facts += message.labels.items()
+    state = _state(message)
+    facts = [
+        ("link", message.url),  # First, since a text that is too long loses its last facts.
+        ("note", message.note),
+        ("acknowledged by", message.by if state == "ACKNOWLEDGED" else ""),
+        ("kind", message.kind),
+        ("subject", message.subject),
+        *_times(message),
+        ("repeats", f"{message.repeats:,} since the last message" if message.repeats else ""),
+        *message.labels.items(),
+    ]
     return Text(
-        headline=one_line(f"[{_state(message)}] {message.title or _name(message)}"),
-        body=message.body.strip(),
+        headline=one_line(f"[{state}] {_lead(message)}{message.title or _name(message)}"),
+        body="" if state in _ANSWERED else message.body.strip(),
         facts="\n".join(one_line(f"{name}: {value}") for name, value in facts if value),
     )
 
@@ -50,7 +61,7 @@ def digest(messages: Sequence[Message], *, shown: int = 10) -> Text:
     groups: defaultdict[tuple[str, str], list[Message]] = defaultdict(list)
     for message in messages:
         groups[_state(message), message.kind].append(message)
-    ranked = sorted(groups.items(), key=lambda item: (item[0][0], -len(item[1])))
+    ranked = sorted(groups.items(), key=lambda item: (_STATES.index(item[0][0]), -len(item[1])))
     listed, unlisted = ranked[:_KINDS_SHOWN], ranked[_KINDS_SHOWN:]
     lines = []
     for (state, kind), group in listed:
@@ -62,17 +73,18 @@ def digest(messages: Sequence[Message], *, shown: int = 10) -> Text:
     if unlisted:
         lines.append(f"… and {sum(len(group) for _, group in unlisted):,} of other kinds")
 
-    resolved = sum(message.resolved for message in messages)
-    counts = {"firing": len(messages) - resolved, "resolved": resolved}
-    summary = ", ".join(f"{count:,} {word}" for word, count in counts.items() if count)
+    counts: Counter[str] = Counter()
+    for (state, _), group in ranked:
+        counts[state.lower() if state in _ANSWERED else "firing"] += len(group)
+    summary = ", ".join(f"{count:,} {word}" for word, count in counts.items())
     worst = ranked[0][0][0]
     return Text(
         f"[{worst}] Alert digest: {summary}", "\n".join(lines), "`onebeat history` lists them all."
     )
 
 
-def timestamp(message: Message) -> str:
-    return time.strftime("%Y-%m-%dT%H:%M:%SZ", time.gmtime(message.accepted_at))
+def timestamp(moment: float) -> str:
+    return time.strftime("%Y-%m-%dT%H:%M:%SZ", time.gmtime(moment))
 
 
 def one_line(text: str) -> str:
@@ -101,8 +113,26 @@ def fit(text: str, limit: int, escape: Callable[[str], str] = str) -> str:
 
 
 def _state(message: Message) -> str:
-    """Sorts the most severe first, and resolves last."""
-    return "RESOLVED" if message.resolved else message.severity
+    if message.resolved:
+        return "RESOLVED"
+    return "ACKNOWLEDGED" if message.event == "acknowledged" else message.severity
+
+
+def _lead(message: Message) -> str:
+    """What goes before the title, where a cut cannot remove it."""
+    if _state(message) in _ANSWERED:
+        return ""
+    times = f"{message.count:,} times: " if message.count > 1 else ""
+    return _LEADS.get(message.event, "") + times
+
+
+def _times(message: Message) -> list[tuple[str, str]]:
+    if message.started_at is None:
+        return []
+    times = [("started", time.strftime("%Y-%m-%d %H:%M:%S UTC", time.gmtime(message.started_at)))]
+    if message.resolved:
+        times.append(("lasted", durations.spell(max(message.accepted_at - message.started_at, 0))))
+    return times
 
 
 def _name(message: Message) -> str:
@@ -110,4 +140,5 @@ def _name(message: Message) -> str:
 
 
 def _example(message: Message) -> str:
-    return one_line(": ".join(filter(None, (message.subject, message.title))) or message.kind)
+    name = ": ".join(filter(None, (message.subject, message.title))) or message.kind
+    return one_line(_lead(message) + name)

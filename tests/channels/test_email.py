@@ -156,11 +156,8 @@ def test_a_storm_is_one_mail(connect, mailbox):
     assert "f99: Builder f99 is low" in mail.get_content()
 
 
-def test_a_slow_server_is_given_up_in_wall_time_and_gets_no_late_mail(
-    connect, mailbox, monkeypatch
-):
-    channel = connect(to=[f"{n}@example.com" for n in range(6)])
-    monkeypatch.setattr("alerts.channels.email.TIMEOUT", 1.0)
+def test_a_slow_server_is_given_up_in_wall_time_and_gets_no_late_mail(connect, mailbox):
+    channel = connect(to=[f"{n}@example.com" for n in range(6)], timeout="1s")
     mailbox.delay, began = 0.4, time.monotonic()
     assert not failure(channel).final
     assert time.monotonic() - began < 5

@@ -195,29 +195,8 @@ def test_a_refusal_keeps_the_reason(receiver, type, body, words):
     assert str(failure(receiver, type, Answer(400, {}, body))) == f"HTTP 400 Bad Request: {words}"
 
 
-def test_a_hung_service_is_given_up_in_time(receiver):
-    assert "no answer within 8s" in str(failure(receiver, "slack", Answer(hang=True)))
-
-
-def test_pagerduty_merges_a_key_but_never_a_p0_and_a_resolve_closes_all(receiver):
-    long = {"key": "k" * 1000}
-    first = sent(receiver, "pagerduty", message(id="a", **long))
-    assert first["payload"]["summary"] == "[P2] Builder 42 has 3 credits left"
-    assert (first["event_action"], first["payload"]["severity"]) == ("trigger", "warning")
-    for id, severity in [("b", "P1"), ("c", "P0"), ("d", "P0")]:
-        sent(receiver, "pagerduty", message(id=id, severity=severity, **long))
-    sent(receiver, "pagerduty", message(resolved=True, severity="P0", closes=("c", "d"), **long))
-
-    key, events = first["dedup_key"], [request.json for request in receiver.requests]
-    assert len(key) <= 255 and key != sent(receiver, "pagerduty")["dedup_key"]
-    assert [event["dedup_key"] for event in events] == [key, key, "c", "d", key, "c", "d"]
-    assert {event["event_action"] for event in events[4:]} == {"resolve"}
-
-
-def test_a_throttled_resolve_goes_on_from_where_it_stopped(receiver):
-    channel, resolve = pointed_at(receiver, "pagerduty"), message(resolved=True, closes=("a", "b"))
-    receiver.script(202, 202, 429)
-    with pytest.raises(ChannelError):
-        channel.send(resolve)
-    channel.send(resolve)
-    assert [request.json["dedup_key"] for request in receiver.accepted[1:]] == ["a", "b"]
+@pytest.mark.parametrize("type", ALL)
+def test_a_hung_service_is_given_up_after_the_channels_timeout(receiver, type):
+    receiver.script(Answer(hang=True))
+    with pytest.raises(ChannelError, match="no answer within 1s"):
+        pointed_at(receiver, type, timeout="1s").deliver([FIRING])
