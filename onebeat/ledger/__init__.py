@@ -1,14 +1,13 @@
 """The ledger: Onebeat's own SQL tables, behind calls that have deadlines."""
 
-import time
 from typing import TypeVar
 
 import sqlalchemy as sa
 
 from onebeat.breaker import Breaker
-from onebeat.errors import Unavailable, describe
+from onebeat.errors import SettingsError, Unavailable, describe
 from onebeat.ledger import migrations
-from onebeat.ledger.drivers import Work, driver_for
+from onebeat.ledger.drivers import Driver, Work
 from onebeat.ledger.schema import identity, touch
 from onebeat.threads import within
 
@@ -16,6 +15,7 @@ T = TypeVar("T")
 
 DEADLINE = 5.0
 MIGRATION_DEADLINE = 60.0
+_READ_ONLY = "it takes no writes; it is read-only, as a standby is"
 
 
 class Ledger:
@@ -23,10 +23,13 @@ class Ledger:
 
     `work` gets a connection and returns plain values or fetched rows. It may be called again, and
     on another thread, so it does nothing but SQL, and never calls the ledger itself.
+
+    `timeout` is how long the ledger may keep silent. One that is far away, and answers each
+    statement, may take up to four times as long in all.
     """
 
     def __init__(self, database_url: str) -> None:
-        self._driver = driver_for(database_url)
+        self._driver = _driver_for(database_url)
         self._breaker = Breaker("The ledger", self._probe, pause=0.1)
         self._migrated = False
         self.known_as: str | None = None
@@ -55,13 +58,17 @@ class Ledger:
 
     def close(self) -> None:
         self._breaker.close()
-        self._driver.close()
+        self._driver.close_idle()
+
+    def abandon(self) -> None:
+        self._breaker.close()
+        self._driver.abandon()
 
     def _run(self, work: Work[T], write: bool, timeout: float, patience: float = DEADLINE) -> T:
         self._breaker.check()
         try:
             self._migrate_once(timeout, patience)
-            return self._driver.run(work, write, time.monotonic() + timeout)
+            return self._driver.run(work, write, timeout)
         except (sa.exc.DBAPIError, self._driver.dbapi.Error, OSError) as error:
             cause = getattr(error, "orig", error)
             if isinstance(cause, self._driver.dbapi.IntegrityError):
@@ -69,23 +76,42 @@ class Ledger:
             if isinstance(cause, self._driver.dbapi.DataError):  # The server itself is well.
                 raise Unavailable(f"The ledger refused a value: {describe(error)}") from None
             self._migrated = False
-            self._driver.forget_connections()
+            self._driver.close_idle()
+            if self._driver.is_read_only(cause):
+                raise self._breaker.trip(Unavailable(_READ_ONLY)) from None
             raise self._breaker.trip(error) from None
 
     def _migrate_once(self, timeout: float, patience: float) -> None:
         """A migration that outlasts the caller's `patience` goes on without it."""
         if not self._migrated:
-            if self._driver.run(migrations.are_due, False, time.monotonic() + timeout):
+            if self._driver.run(migrations.are_due, False, timeout):
                 from onebeat.ledger.migrations.upgrading import upgrade
 
-                deadline = time.monotonic() + MIGRATION_DEADLINE
-                within(patience, lambda: self._driver.run(upgrade, True, deadline))
-            self.known_as = self._driver.run(_identity, False, time.monotonic() + timeout)
+                within(patience, lambda: self._driver.run(upgrade, True, MIGRATION_DEADLINE))
+            self.known_as = self._driver.run(_identity, False, timeout)
             self._migrated = True
 
     def _probe(self) -> None:
         self._migrate_once(DEADLINE, MIGRATION_DEADLINE)
-        self._driver.run(touch, True, time.monotonic() + DEADLINE)
+        self._driver.run(touch, True, DEADLINE)
+
+
+def _driver_for(database_url: str) -> Driver:
+    try:
+        url = sa.make_url(database_url)
+        if url.get_backend_name() == "sqlite":
+            from onebeat.ledger.sqlite import SQLite
+
+            return SQLite(url)
+        from onebeat.ledger.postgres import PostgreSQL
+
+        return PostgreSQL(url)
+    except ImportError as error:
+        raise SettingsError(
+            f"database_url: {error}; install Onebeat with its `postgres` extra"
+        ) from None
+    except sa.exc.ArgumentError as error:
+        raise SettingsError(f"database_url: {describe(error)}") from None
 
 
 def _identity(db: sa.Connection) -> str:

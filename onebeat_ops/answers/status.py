@@ -10,6 +10,7 @@ from onebeat import presence
 from onebeat.errors import Unavailable
 from onebeat.jobs import report
 from onebeat.jobs.report import JobStatus
+from onebeat.ledger.schema import touch
 from onebeat.runtime import Runtime
 from onebeat.settings import Settings
 from onebeat_ops.answers.backlog import Backlog, Failed, backlog, failed
@@ -82,6 +83,7 @@ def status(runtime: Runtime, limit: int = 50) -> Status:
             failed=failed(runtime, limit),
             silences=ledger.read(lambda db: silences.ending_after(db, at)),
         )
+        ledger.write(touch)  # A standby answers every read.
     except Unavailable as error:
         known = replace(known, ledger=Store(False, str(error)))
     return replace(known, problems=_problems(known, runtime.settings))
