@@ -1,27 +1,50 @@
-"""The one HTTP client, for channels, probes and providers.
+"""The one HTTP client, for channels, probes and providers. libcurl does the work."""
 
-urllib3 reads URLs and opens connections. The exchange itself is a loop over the socket with
-llhttp as its parser: that bounds it in wall time, and costs a fraction of the CPU.
-"""
-
+import math
 import re
 import time
 from collections.abc import Mapping
-from functools import lru_cache
+from dataclasses import dataclass
+from email.message import Message
+from email.parser import HeaderParser
+from email.utils import mktime_tz, parsedate_tz
 from typing import Annotated
 
-from httptools import HttpParserError, HttpParserUpgrade
 from pydantic import AfterValidator
-from urllib3.exceptions import HTTPError
 
-from onebeat.http.exchange import HttpError, Response, Stale, exchange
-from onebeat.http.targets import Target, locate
+from onebeat.http.curl import HttpError, transfer
+from onebeat.http.targets import locate
 
 __all__ = ["Headers", "HttpError", "Response", "Url", "request"]
 
 _DEFAULT_HEADERS = {"user-agent": "Onebeat", "accept-encoding": "identity"}
 _NAME = re.compile(r"[\w!#$%&'*+.^`|~-]+", re.ASCII)
 _CONTROL = re.compile(r"[\x00-\x08\x0a-\x1f\x7f]")
+
+
+@dataclass(frozen=True, slots=True)
+class Response:
+    status: int
+    head: bytes
+    """The header lines as they came, after those of any interim reply."""
+    body: bytes
+
+    @property
+    def headers(self) -> Message:
+        """Looked up in any case. Built on demand, since most callers read only the status."""
+        lines = re.split(r"(?m)^HTTP/.*\n", self.head.decode("latin-1"))[-1]
+        return HeaderParser().parsestr(re.sub(r"\r?\n[ \t]+", " ", lines))
+
+    @property
+    def retry_after(self) -> float | None:
+        """The seconds that the server asks to be left alone for, if it says."""
+        text = self.headers.get("retry-after", "")
+        try:
+            date = parsedate_tz(text)
+            wait = mktime_tz(date) - time.time() if date else float(text)
+        except (ValueError, OverflowError):
+            return None
+        return max(wait, 0.0) if math.isfinite(wait) else None
 
 
 def request(
@@ -36,67 +59,22 @@ def request(
 
     Redirects are not followed. The header `Connection: close` asks for a new connection.
     """
-    deadline = time.monotonic() + timeout
     try:
         target = locate(url)
         fields = _DEFAULT_HEADERS | target.headers | _read_headers(headers or {})
     except ValueError as error:
         raise HttpError(str(error)) from None
-    if body is not None or method in ("POST", "PUT", "PATCH"):
-        fields["content-length"] = str(len(body or b""))
-    lines = "".join([f"{name}: {value}\r\n" for name, value in fields.items()])
-    data = f"{method} {target.path} HTTP/1.1\r\n{lines}\r\n".encode() + (body or b"")
-    try:
-        return _send(target, data, deadline, reuse=fields.get("connection") != "close")
-    except (OSError, HTTPError, HttpError, HttpParserError, HttpParserUpgrade) as error:
-        raise HttpError(f"{target.origin.name}: {_cause(error, timeout)}") from None
-
-
-def _send(target: Target, data: bytes, deadline: float, *, reuse: bool) -> Response:
-    origin = target.origin
-    kept = origin.take() if reuse else None
-    sock = kept or origin.connect(deadline)
-    try:
-        response, reusable = exchange(sock, data, deadline)
-    except Stale:
-        sock.close()
-        if not kept:
-            raise
-        return _send(target, data, deadline, reuse=False)
-    except BaseException:
-        sock.close()
-        raise
-    if reusable:
-        origin.keep(sock)
-        return response
-    sock.close()
-    # Some servers leave a 408 behind when they close an idle connection.
-    if kept and response.status == 408:
-        return _send(target, data, deadline, reuse=False)
-    return response
-
-
-def _cause(error: BaseException, timeout: float) -> str:
-    if isinstance(error, HTTPError):
-        error = error.__cause__ or error
-    if isinstance(error, TimeoutError):
-        return f"no answer within {round(timeout, 1):g}s"
-    if isinstance(error, HttpParserError | HttpParserUpgrade):
-        return "the reply is not HTTP"
-    return getattr(error, "strerror", None) or str(error)
+    if body is None and method in ("POST", "PUT", "PATCH"):
+        body = b""
+    return Response(*transfer(method, target, fields, body, timeout))
 
 
 def _read_headers(headers: Mapping[str, str]) -> dict[str, str]:
     if _CONTROL.search("".join(headers.values())):
         raise ValueError("a header's value cannot hold a line break or control character")
-    return {_read_name(name): value for name, value in headers.items()}
-
-
-@lru_cache(maxsize=256)
-def _read_name(name: str) -> str:
-    if not _NAME.fullmatch(name):
+    if not all(map(_NAME.fullmatch, headers)):
         raise ValueError("a header's name cannot hold a space, a colon or the like")
-    return name.lower()
+    return {name.lower(): value for name, value in headers.items()}
 
 
 def _read_url(url: str) -> str:

@@ -126,7 +126,7 @@ def channel(settings: Settings, name: str, send: bool) -> str:
     message = text.compose(identify(test, {}), time.time())
     one.send(message)
     if one.type == "pagerduty":  # Or the test would stand as an open incident.
-        one.send(replace(message, id=text.new_id(time.time()), resolved=True))
+        one.send(replace(message, id=text.new_id(time.time()), resolved=True, severities=("P3",)))
     return f"{one.type}: it accepted a test message"
 
 

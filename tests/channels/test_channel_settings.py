@@ -53,7 +53,7 @@ def test_a_type_is_read_in_any_case_and_a_channel_shows_no_secret():
 def test_only_the_types_in_use_are_imported():
     code = (
         "import sys, alerts.channels as c; c.load({'a': {'type': 'console'}});"
-        "print({'urllib3', 'smtplib', 'apprise'} & set(sys.modules))"
+        "print({'pycurl', 'smtplib', 'apprise'} & set(sys.modules))"
     )
     assert subprocess.check_output([sys.executable, "-c", code], text=True) == "set()\n"
 

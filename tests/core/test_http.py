@@ -4,6 +4,8 @@ import os
 import socket
 import socketserver
 import ssl
+import subprocess
+import sys
 import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
@@ -11,11 +13,12 @@ from contextlib import suppress
 from email.utils import formatdate
 from select import select
 
+import pycurl
 import pytest
 import trustme
 
 from onebeat import http
-from onebeat.http import targets
+from onebeat.http import curl, targets
 
 OK = b"HTTP/1.1 200 OK\r\nContent-Length: 2\r\n\r\nok"
 
@@ -45,11 +48,23 @@ class Server(socketserver.ThreadingTCPServer):
             sock.close()
 
 
+def start_afresh():
+    """Forget the environment as it was read, and the kept connections."""
+    targets.locate.cache_clear()
+    targets._route.cache_clear()
+    curl._idle.clear()
+
+
+def run(code, *args):
+    command = [sys.executable, "-c", code, *args]
+    return subprocess.run(command, check=True, timeout=60, text=True, stdout=subprocess.PIPE).stdout
+
+
 @pytest.fixture
 def serve(monkeypatch):
     for name in [name for name in os.environ if name.lower().endswith("_proxy")]:
         monkeypatch.delenv(name)
-    targets._forget_connections()
+    start_afresh()
     servers = []
 
     def start(reply=OK, **options):
@@ -58,7 +73,7 @@ def serve(monkeypatch):
         return servers[-1]
 
     yield start
-    targets._forget_connections()
+    start_afresh()
     for server in servers:
         server.shutdown()
         server.server_close()
@@ -83,16 +98,32 @@ def test_a_request_is_well_formed(serve):
     response = http.request("POST", url, headers={"User-Agent": "x"}, body=b"hi", timeout=10)
     assert (response.status, response.body) == (200, b"ok")
     assert response.headers["CONTENT-length"] == "2"
-    assert server.requests[0].split(b"\r\n") == [
-        b"POST /a%20b/%C3%A9?q=1 HTTP/1.1",
+    first, *headers, _, body = server.requests[0].lower().split(b"\r\n")
+    assert (first, body) == (b"post /a%20b/%c3%a9?q=1 http/1.1", b"hi")
+    assert set(headers) == {
         b"user-agent: x",
+        b"accept: */*",
         b"accept-encoding: identity",
         f"host: {server.address}".encode(),
-        b"authorization: Basic bWU6cEBzcw==",
+        b"authorization: Basic bWU6cEBzcw==".lower(),
         b"content-length: 2",
-        b"",
-        b"hi",
-    ]
+    }
+
+
+def test_nothing_of_one_request_is_left_in_the_next(serve):
+    server = serve()
+    http.request("POST", f"http://me:secret@{server.address}", body=b"a\0secret", timeout=10)
+    get(server.url)
+    assert server.requests[0].endswith(b"a\0secret")
+    assert server.requests[1].startswith(b"GET / ") and server.requests[1].endswith(b"\r\n\r\n")
+    assert b"authorization" not in server.requests[1].lower()
+
+
+def test_folded_headers_are_read_and_those_of_an_interim_reply_are_not(serve):
+    early = b"HTTP/1.1 103 Early Hints\r\nX-Note: early\r\n\r\n"
+    reply = b"HTTP/1.1 200 OK\r\nX-Note: one\r\n two\r\nContent-Length: 2\r\n\r\nok"
+    response = get(serve(early + reply).url)
+    assert (response.status, response.headers["x-note"], response.body) == (200, "one two", b"ok")
 
 
 @pytest.mark.parametrize(
@@ -174,16 +205,51 @@ def test_the_timeout_is_wall_time_against_a_trickle(serve, tls, start, secure):
     assert time.monotonic() - began < 4
 
 
-def test_the_timeout_covers_the_name_lookup(serve, monkeypatch):
-    server, released = serve(), threading.Event()
-    monkeypatch.setattr(socket, "getaddrinfo", lambda *_: released.wait(10) and [])
-    with pytest.raises(http.HttpError, match="no answer within"):
-        get(server.url, timeout=0.2)
-    released.set()
+def test_a_silent_first_address_does_not_hide_the_second(serve, monkeypatch):
+    server = serve()
+    port = server.server_address[1]
+    # A listener whose queue is full drops further connections without a word.
+    with (
+        socket.create_server(("127.0.0.2", port), backlog=0) as silent,
+        socket.create_connection(silent.getsockname()),
+    ):
+        addresses = [f"two.test:{port}:127.0.0.2,127.0.0.1"]
+        monkeypatch.setitem(curl._ALWAYS, pycurl.RESOLVE, addresses)
+        assert get(f"http://two.test:{port}").body == b"ok"
+
+
+def test_no_time_left_is_not_taken_for_no_limit(serve):
+    with pytest.raises(http.HttpError, match="no answer within 0s"):
+        get(serve(lambda *_: None).url, timeout=0)
+
+
+GREEN = {
+    "gevent": "from gevent import monkey; monkey.patch_all()",
+    "eventlet": "import eventlet; eventlet.monkey_patch()",
+}
+
+
+@pytest.mark.parametrize("library", GREEN)
+def test_greenlets_wait_side_by_side(serve, library):
+    together = threading.Barrier(30, timeout=20)  # More than either library has real threads.
+    server = serve(lambda sock, _: (together.wait(), sock.sendall(OK)))
+    code = f"""{GREEN[library]}
+import sys
+from concurrent.futures import ThreadPoolExecutor
+from onebeat import http
+get = lambda url, timeout=20: http.request("GET", url, timeout=timeout).status
+print(set(ThreadPoolExecutor(30).map(get, [sys.argv[1]] * 30)))
+try:
+    get(sys.argv[2], 0.2)
+except http.HttpError as error:
+    print(error)
+"""
+    statuses, error = run(code, server.url, serve(lambda *_: None).url).splitlines()
+    assert statuses == "{200}" and error.endswith("no answer within 0.2s")
 
 
 def test_an_endless_reply_is_refused(serve):
-    server = serve(b"HTTP/1.1 200 OK\r\n\r\n" + bytes(16 * 2**20))
+    server = serve(b"HTTP/1.1 200 OK\r\n\r\n" + bytes(16 * 2**20 + 1))
     with pytest.raises(http.HttpError, match="larger than 16 MiB"):
         get(server.url)
 
@@ -210,23 +276,57 @@ def test_each_thread_gets_its_own_reply(serve):
     assert bodies == [b"%d" % n for n in range(10, 100)]
 
 
-def test_no_connection_crosses_a_fork(serve):
-    server = serve()
-    get(server.url)
-    if not (child := os.fork()):
-        try:
-            get(server.url)
-        finally:
-            os._exit(0)
-    os.waitpid(child, 0)
-    assert get(server.url).body == b"ok"
+def test_a_forked_child_neither_uses_nor_ends_its_parents_connection(serve, tls):
+    server = serve(tls=tls)
+    code = """
+import os, sys
+from onebeat import http
+get = lambda: http.request("GET", sys.argv[1], timeout=10)
+get()
+if os.fork():
+    os.wait()
+get()
+"""
+    run(code, server.url)
     assert (len(server.requests), len(server.connections)) == (3, 2)
 
 
 def test_an_unknown_certificate_is_refused(serve, tls, monkeypatch):
     monkeypatch.delenv("SSL_CERT_FILE")
-    with pytest.raises(http.HttpError, match="certificate verify failed"):
+    with pytest.raises(http.HttpError, match="certificate"):
         get(serve(tls=tls).url)
+
+
+def test_a_certificate_for_another_name_is_refused(serve, tls):
+    with pytest.raises(http.HttpError, match="certificate"):
+        get(serve(tls=tls).url.replace("127.0.0.1", "localhost"))
+
+
+def test_the_systems_authorities_are_found_where_python_finds_them(
+    serve, tls, tmp_path, monkeypatch
+):
+    monkeypatch.delenv("SSL_CERT_FILE")
+    paths = ssl.get_default_verify_paths()._replace(cafile=str(tmp_path / "ca.pem"))
+    monkeypatch.setattr(ssl, "get_default_verify_paths", lambda: paths)
+    assert get(serve(tls=tls).url).body == b"ok"
+
+
+@pytest.mark.parametrize(("exempt", "proxied"), [("a.test, 127.0.0.0/8", 0), ("127.9.0.0/16", 1)])
+def test_no_proxy_may_hold_a_range(serve, monkeypatch, exempt, proxied):
+    proxy, server = serve(), serve()
+    monkeypatch.setenv("http_proxy", proxy.url)
+    monkeypatch.setenv("no_proxy", exempt)
+    get(server.url)
+    assert (len(proxy.requests), len(server.requests)) == (proxied, 1 - proxied)
+
+
+def test_a_fault_of_the_proxy_is_named_without_its_password(serve, tls, monkeypatch):
+    proxy = serve(b"HTTP/1.1 407 Who\r\nContent-Length: 0\r\n\r\n")
+    for address, cause in [(proxy.address, "proxy answered 407"), ("127.0.0.1:x", "proxy's addr")]:
+        monkeypatch.setenv("https_proxy", f"http://me:secret@{address}")
+        with pytest.raises(http.HttpError, match=cause) as caught:
+            get(serve(tls=tls).url)
+        assert "secret" not in str(caught.value)
 
 
 def test_http_goes_through_the_proxy_unless_exempt(serve, monkeypatch):
@@ -237,7 +337,7 @@ def test_http_goes_through_the_proxy_unless_exempt(serve, monkeypatch):
     get(exempt.url)
     [request] = proxy.requests
     assert request.startswith(f"GET {hidden.url}/a HTTP/1.1".encode())
-    assert b"proxy-authorization: Basic bWU6cHc=" in request
+    assert b"Proxy-Authorization: Basic bWU6cHc=" in request
     assert (len(hidden.requests), len(exempt.requests)) == (0, 1)
 
 
@@ -261,8 +361,8 @@ def test_https_is_tunnelled_through_the_proxy(serve, tls, monkeypatch):
 
 def test_retry_after_is_read_in_both_forms():
     def wait(text):
-        return http.Response(429, [(b"Retry-After", text.encode())], b"").retry_after
+        return http.Response(429, f"Retry-After: {text}\r\n".encode(), b"").retry_after
 
     assert [wait(text) for text in ("7", "0.5", "-1", "soon", "nan")] == [7, 0.5, 0, None, None]
     assert wait(formatdate(time.time() + 120, usegmt=True)) == pytest.approx(120, abs=10)
-    assert http.Response(429, [], b"").retry_after is None
+    assert http.Response(429, b"", b"").retry_after is None
