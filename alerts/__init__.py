@@ -4,10 +4,11 @@ from collections.abc import Iterable, Mapping
 from datetime import timedelta
 from typing import Any
 
-from alerts.admission import admit
-from alerts.alert import Alert, Outcome
+from alerts import pipeline
+from alerts.alert import Alert, Outcome, identify
+from alerts.pipeline import admit
 
-__all__ = ["Alert", "Outcome", "asend", "resolve", "send", "send_many"]
+__all__ = ["Alert", "Outcome", "asend", "resolve", "send", "send_many", "send_on_commit"]
 
 
 def send(
@@ -34,6 +35,20 @@ def send_many(alerts: Iterable[Alert]) -> list[Outcome]:
     return admit(alerts)
 
 
+def send_on_commit(
+    kind: str, subject: object = None, title: str = "", *, using: str | None = None, **more: Any
+) -> None:
+    """In Django, `send` once the transaction on the database `using` commits, or now if none is open.
+
+    Nothing is sent if it rolls back. Bad arguments raise here, while it can still roll back.
+    """
+    from django.db import transaction
+
+    subject = None if subject is None else str(subject)  # A deleted row's id is gone by then.
+    alert = identify(Alert(kind, subject, title, **more), {}).alert
+    transaction.on_commit(lambda: admit((alert,)), using=using)
+
+
 async def asend(kind: str, subject: object = None, title: str = "", **more: Any) -> Outcome:
     """`send`, without blocking the event loop."""
     import asyncio
@@ -47,6 +62,4 @@ def resolve(kind: str, subject: object = None) -> Outcome:
     With no subject, this ends every alert of the kind that has none. If nothing is firing, nothing
     is sent and the status is "duplicate".
     """
-    from alerts import resolution
-
-    return resolution.resolve(kind, subject)
+    return pipeline.resolve(kind, subject)

@@ -5,6 +5,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from datetime import timedelta
 from functools import lru_cache
+from itertools import islice
 from typing import TYPE_CHECKING, Literal, NamedTuple
 
 from onebeat import durations, severities
@@ -15,9 +16,10 @@ if TYPE_CHECKING:
 
 P0 = LEVELS["P0"]
 LONGEST_KIND = 200
+MOST_LABELS = 100
 _LONGEST_PLAIN_SUBJECT = 200
 _ORDINARY = (LEVELS["P2"], 15 * 60.0)
-BUILT_IN_KINDS = {"low_credits": (LEVELS["P2"], 24 * 3600.0)}
+_BUILT_IN_KINDS = {"low_credits": (LEVELS["P2"], 24 * 3600.0)}
 
 Status = Literal["accepted", "duplicate", "silenced", "failed"]
 Reason = Literal["first", "p0", "redis_down", "ledger_down", "reopened", "resolve"]
@@ -44,25 +46,18 @@ class Outcome(NamedTuple):
 
 @dataclass(eq=False, slots=True)
 class Raised:
-    """An alert on its way through admission."""
+    """An alert with its key, level and window. `times` counts its repeats within one batch."""
 
     alert: Alert
     key: str
     level: int
     window: float
     times: int = 1
-    reason: Reason = "first"
-    forced: bool = False
-    """Whether it goes even if the ledger has an open window for its key."""
-    contested: bool = False
-    """Whether another has the lease on its claim."""
-    avoid: str | None = None
-    """A channel that is known not to work."""
 
 
 def identify(alert: Alert, kinds: Mapping[str, tuple[int, float]]) -> Raised:
-    """`alert` with its key, level and window. `kinds` gives each kind's usual level and window."""
-    kind, subject, title, _, severity, window, labels, event = alert
+    """`kinds` gives each kind's usual level and window. Raises for an alert that cannot be sent."""
+    kind, subject, title, body, severity, window, labels, event = alert
     key = key_of(kind, subject, title)
     level, length = kinds.get(kind, _ORDINARY)
     if severity is not None:
@@ -73,7 +68,21 @@ def identify(alert: Alert, kinds: Mapping[str, tuple[int, float]]) -> Raised:
         raise TypeError(f"labels must be a mapping, not {type(labels).__name__}")
     if event is not None and not _is_a_name(event):
         raise ValueError(f"an id must be 1 to {LONGEST_KIND} printable characters")
+    if labels or type(title) is not str or type(body) is not str:
+        # `str()` runs the caller's code. If that raises, it must do so before the batch is formed.
+        pairs = islice(labels.items(), MOST_LABELS) if labels else ()
+        labels = {_text(name): _text(value) for name, value in pairs}
+        alert = Alert(kind, subject, _text(title or ""), _text(body), severity, window, labels, event)
     return Raised(alert, key, level, length)
+
+
+def kinds_in(settings: "Settings") -> dict[str, tuple[int, float]]:
+    """The usual level and window of each kind that has its own."""
+    kinds = dict(_BUILT_IN_KINDS)
+    for name, kind in settings.kinds.items():
+        level, window = kinds.get(name, _ORDINARY)
+        kinds[name] = LEVELS[kind.severity] if kind.severity else level, kind.window or window
+    return kinds
 
 
 def usually(alert: Alert, settings: "Settings", severity: str, window: str | None = None) -> Alert:
@@ -100,12 +109,21 @@ def key_range(kind: str, subjectless: bool = False) -> tuple[str, str]:
     return f"{stem}#", stem + ("%" if subjectless else "\x7f")
 
 
+def kind_of(key: str) -> str:
+    length, _, rest = key.partition(":")
+    return rest[: int(length)]
+
+
 @lru_cache(maxsize=1024)
 def _stem(kind: str) -> str:
     if not _is_a_name(kind):
         raise ValueError(f"a kind must be 1 to {LONGEST_KIND} printable characters: {kind!r:.60}")
     # The length keeps ("a:b", "c") apart from ("a", "b:c").
     return f"{len(kind)}:" + kind
+
+
+def _text(value: object) -> str:
+    return "" if value is None else str(value)
 
 
 def _is_a_name(text: object) -> bool:

@@ -1,8 +1,8 @@
-"""What this package adds to a Celery app: `alerts.dispatch`, the checks, and the sweep."""
+"""What this package adds to a Celery app: `alerts.dispatch`, the checks, and the dispatchers."""
 
 from typing import TYPE_CHECKING, Any
 
-from alerts.admission import Admission, admit
+from alerts import pipeline
 from alerts.alert import Alert
 from onebeat import runtime
 from onebeat.errors import exit_on_mistake
@@ -14,18 +14,25 @@ if TYPE_CHECKING:
 
     from onebeat.jobs import Job
 
+_RETRY_IN = 2
 
-def dispatch(task: "Task[Any, Any]", kind: str | None = None, **alert: Any) -> dict[str, Any]:
-    """Raise the alert that the keywords describe. With none, deliver what is due."""
-    if kind is None and not alert:
-        from alerts.delivery.courier import Courier
 
-        runtime.current().part(Courier).wake()
-        return {"outcome": "delivering"}
-    if kind is None:
-        raise TypeError("alerts.dispatch needs a kind")
+def dispatch(task: "Task[Any, Any]", kind: str, **alert: Any) -> dict[str, Any]:
+    """Raise the alert that the keywords describe."""
+    from celery.exceptions import Reject
+
+    from alerts.outbox import Outbox
+
     # The task's id is the alert's, so a message that is delivered twice is one alert.
-    outcome = admit([Alert(kind, **alert, id=task.request.id)])[0]
+    [outcome] = pipeline.admit([Alert(kind, **alert, id=task.request.id)])
+    is_committed = outcome.status == "silenced" or (outcome.status == "accepted" and not outcome.reason)
+    is_own = outcome.id == task.request.id and not (is_committed or task.request.is_eager)
+    # Until the alert is in the ledger or delivered, the message is its only safe copy.
+    if is_own and not runtime.current().part(Outbox).is_safe(str(outcome.id)):
+        try:
+            raise task.retry(countdown=_RETRY_IN)
+        except Reject as error:  # The broker took no retry, and Celery would drop the message.
+            raise Reject(error.reason, requeue=True) from None
     return {"outcome": outcome.status, "id": outcome.id} | (
         {"reason": outcome.reason} if outcome.reason else {}
     )
@@ -38,7 +45,7 @@ def jobs(settings: Settings) -> "list[Job]":
 
 
 def prune(db: "sa.Connection", before: float, limit: int) -> int:
-    from alerts import retention
+    from alerts.store import retention
 
     return retention.prune(db, before, limit)
 
@@ -46,53 +53,42 @@ def prune(db: "sa.Connection", before: float, limit: int) -> int:
 def install(app: "Celery[Any]") -> None:
     from celery import signals
 
-    from alerts.delivery import wakeup
-    from alerts.delivery.standby import Standby
-    from onebeat.presence import Presence
-
-    queue = wakeup.queue(runtime.current().settings)
+    queue = f"{runtime.current().settings.namespace}.alerts"
     options: dict[str, Any] = {"acks_late": True, "reject_on_worker_lost": True, "shared": False}
-    app.task(name="alerts.dispatch", bind=True, queue=queue, **options)(dispatch)  # type: ignore[no-untyped-call]
+    app.task(name="alerts.dispatch", bind=True, queue=queue, max_retries=None, **options)(dispatch)  # type: ignore[no-untyped-call]
 
     def prepare_worker(instance: Any, **_: Any) -> None:
         if instance.app is app:
             app.amqp.queues.select_add(queue)
-
-    def announce_worker(sender: Any, **_: Any) -> None:
-        if sender.app is app:
-            from alerts import sweep
-
-            current = runtime.current()
-            current.part(Presence).announce("worker")
-            if current.settings.channels:
-                key_prefix = app.conf.broker_transport_options.get("global_keyprefix", "")
-                current.part(Standby).offer("worker", key_prefix)
-                sweep.stand_in(current)
 
     def warm_up(sender: Any, **_: Any) -> None:
         """Before the pool forks, so that no child pays for imports with an alert waiting."""
         if sender.app is app:
             _check_channels()
 
-    def start_sweep(sender: Any, **_: Any) -> None:
+    def start_in_worker(sender: Any, **_: Any) -> None:
         if sender.app is app:
-            from alerts.sweep import Sweep
+            from alerts import background
+
+            background.start_in_worker(runtime.current())
+
+    def start_in_beat(sender: Any, **_: Any) -> None:
+        if sender.app is app:
+            from alerts import background
 
             _check_channels()
-            runtime.current().part(Sweep)
+            background.start_in_beat(runtime.current())
 
     signals.worker_init.connect(warm_up, weak=False)
     signals.celeryd_after_setup.connect(prepare_worker, weak=False)
-    signals.worker_ready.connect(announce_worker, weak=False)
-    signals.beat_init.connect(start_sweep, weak=False)
+    signals.worker_ready.connect(start_in_worker, weak=False)
+    signals.beat_init.connect(start_in_beat, weak=False)
 
 
 def _check_channels() -> None:
-    import alerts.delivery.courier
-    import alerts.delivery.direct
-    import alerts.failures  # noqa: F401
+    import alerts.background  # noqa: F401
 
     current = runtime.current()
     if current.settings.channels or current.settings.checks:
         with exit_on_mistake():
-            current.part(Admission)
+            current.part(pipeline.Pipeline)

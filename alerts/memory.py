@@ -1,34 +1,23 @@
-"""What this process has sent. It is consulted only while Redis does not answer."""
-
-import threading
+"""What this process has sent. While Redis is down, the ledger decides on repeats of these."""
 
 from alerts.alert import Raised
 
-# Past this, new alerts are not remembered, and may be repeated while Redis is down.
-CAPACITY = 50_000
+CAPACITY = 50_000  # Past this, an alert may get its one extra copy from this process too.
 _CLEAN_EVERY = 60
 
 
 class Memory:
-    def __init__(self, _runtime: object = None) -> None:
-        self._entries: dict[str, tuple[float, int, str]] = {}
+    def __init__(self) -> None:
+        self._windows: dict[str, tuple[float, int]] = {}
         self._cleaned_at = 0.0
-        self._lock = threading.Lock()
 
-    def holder(self, raised: Raised, now: float) -> str | None:
-        """The id of the alert that `raised` repeats, if there is one."""
-        ends_at, level, alert_id = self._entries.get(raised.key, (0, 0, None))
-        return alert_id if now < ends_at and raised.level <= level else None
+    def has_sent(self, raised: Raised, now: float) -> bool:
+        ends_at, level = self._windows.get(raised.key, (0, 0))
+        return now < ends_at and raised.level <= level
 
-    def remember(self, raised: Raised, alert_id: str, now: float) -> None:
-        """Note an alert that is durably held or delivered, for its own window from `now`."""
-        with self._lock:
-            if now - self._cleaned_at > _CLEAN_EVERY:
-                self._entries = {k: entry for k, entry in self._entries.items() if now < entry[0]}
-                self._cleaned_at = now
-            if len(self._entries) < CAPACITY or raised.key in self._entries:
-                self._entries[raised.key] = now + raised.window, raised.level, alert_id
-
-    def forget(self, key: str) -> None:
-        with self._lock:
-            self._entries.pop(key, None)
+    def remember(self, raised: Raised, now: float) -> None:
+        if now - self._cleaned_at > _CLEAN_EVERY:
+            self._cleaned_at, known = now, self._windows.copy()
+            self._windows = {key: window for key, window in known.items() if now < window[0]}
+        if len(self._windows) < CAPACITY or raised.key in self._windows:
+            self._windows[raised.key] = now + raised.window, raised.level

@@ -1,15 +1,9 @@
-"""How often each alert was repeated. Redis counts, and the sweep moves the counts to the ledger."""
+"""How often each alert was repeated. Redis counts, and maintenance moves that to the ledger."""
 
-from collections.abc import Mapping, Sequence
-from typing import TYPE_CHECKING
+from collections.abc import Sequence
 
 from onebeat.redis_client import Redis, Script
-from onebeat.runtime import Runtime
 
-if TYPE_CHECKING:
-    import sqlalchemy as sa
-
-_BATCH = 1000
 _POP = Script(__file__, "pop_tally")
 
 
@@ -23,23 +17,6 @@ def unmoved(redis: Redis, alert_ids: Sequence[str]) -> dict[str, int]:
     return {alert_id: int(n) for alert_id, n in zip(alert_ids, counts, strict=True) if n}
 
 
-def move(runtime: Runtime) -> bool:
-    """Move one batch of counts to the ledger. Returns whether there may be more."""
-    if not runtime.ledger.up:
-        return False
-    flat = runtime.redis.run(_POP, [tally(runtime.redis)], [_BATCH])
-    if counts := dict(zip(flat[::2], map(int, flat[1::2]), strict=True)):
-        runtime.ledger.write(lambda db: add(db, counts))
-    return len(counts) == _BATCH
-
-
-def add(db: "sa.Connection", counts: Mapping[str, int]) -> None:
-    import sqlalchemy as sa
-
-    from alerts.tables import alerts
-
-    more = alerts.update().where(alerts.c.id == sa.bindparam("alert"))
-    db.execute(
-        more.values(repeats=alerts.c.repeats + sa.bindparam("more")),
-        [{"alert": alert_id, "more": n} for alert_id, n in sorted(counts.items())],
-    )
+def pop(redis: Redis, limit: int) -> dict[str, int]:
+    flat = redis.run(_POP, [tally(redis)], [limit])
+    return dict(zip(flat[::2], map(int, flat[1::2]), strict=True))

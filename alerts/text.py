@@ -1,6 +1,5 @@
 """Fits an alert's text to the limits. Nothing is refused: a damaged alert beats a lost one."""
 
-import itertools
 import os
 
 from alerts.alert import Raised
@@ -8,7 +7,7 @@ from alerts.message import Message
 from onebeat.severities import NAMES
 
 SUBJECT, TITLE, BODY = 1_000, 1_000, 20_000
-LABELS, LABEL_NAME, LABEL_VALUE = 100, 200, 1_000
+LABEL_NAME, LABEL_VALUE = 200, 1_000
 
 
 def new_id(now: float) -> str:
@@ -19,7 +18,7 @@ def new_id(now: float) -> str:
 def compose(raised: Raised, now: float) -> Message:
     alert = raised.alert
     subject = fit(alert.subject, SUBJECT)
-    labels = itertools.islice((alert.labels or {}).items(), LABELS)
+    labels = (alert.labels or {}).items()
     return Message(
         id=alert.id or new_id(now),
         key=raised.key,

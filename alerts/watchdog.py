@@ -5,10 +5,9 @@ import math
 import time
 from collections.abc import Sequence
 
-from alerts import job_troubles
-from alerts.admission import admit
+from alerts import job_troubles, reports
 from alerts.alert import Alert, key_of, usually
-from alerts.resolution import firing_keys, resolve_keys
+from alerts.pipeline import admit, firing_keys, resolve_keys
 from onebeat import http, presence, runtime
 from onebeat.errors import Unavailable
 from onebeat.jobs import rules, troubles
@@ -48,7 +47,7 @@ class Watchdog:
         except Unavailable:
             self._ledger_since = math.inf
             raise
-        if replicas_well and jobs_well and self._stores.redis.up:
+        if replicas_well and jobs_well and self._stores.redis.up and not firing_keys(reports.STALLED):
             self._ping()
 
     def _watch_jobs(self) -> bool:

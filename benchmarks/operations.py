@@ -9,7 +9,7 @@ from pathlib import Path
 
 import sqlalchemy as sa
 
-from alerts import retention
+from alerts.store import retention
 from alerts.alert import key_of
 from benchmarks.figures import Figure
 from onebeat import http, runtime

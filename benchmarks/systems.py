@@ -61,13 +61,9 @@ class Onebeat(System):
         self.site = stack.enter_context(Site(self.folder, self.sink.url, **stores))
         if processes:
             self.worker = self.site.worker("-l", "WARNING", concurrency=processes, wait=False)
-            self._wait_for("worker")
             self.site.beat()
-            self._wait_for("sweep")
+            self.redis.wait_for_dispatchers(2)
         self.site.activate()
-
-    def _wait_for(self, role: str) -> None:
-        wait_for(lambda: self.redis.client.pubsub_channels(f"onebeat:alive:{role}:*"))
 
     def send(self, kind, subject):
         alerts.send(kind, subject=subject, title=f"Builder {subject} is low")

@@ -76,7 +76,11 @@ class Claims:
 
     def release(self, names: Iterable[str], owner: str) -> None:
         """Give back each lease that `owner` still has."""
-        self._redis.run(_RELEASE, self._keys(names), [owner])
+        self._redis.call(*self.releasing(names, owner))
+
+    def releasing(self, names: Iterable[str], owner: str) -> Command:
+        """The command that releases, to send along with others."""
+        return _RELEASE(self._keys(names), [owner])
 
     def peek(self, names: Iterable[str]) -> list[Claim]:
         return [

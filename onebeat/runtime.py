@@ -39,6 +39,10 @@ class Runtime:
                     self._parts[build] = build(self)
         return cast(T, self._parts[build])
 
+    def supply(self, build: "Callable[[Runtime], T]", part: T) -> None:
+        """Use `part` in place of `build(self)`."""
+        self._parts[build] = part
+
     @property
     def redis(self) -> "Redis":
         return self.part(_redis)

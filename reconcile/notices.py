@@ -3,7 +3,7 @@
 import logging
 from collections.abc import Sequence
 
-from alerts import admission, resolution
+from alerts import pipeline
 from alerts.alert import Alert, usually
 from onebeat.errors import SettingsError, Unavailable, describe
 from onebeat.runtime import current
@@ -27,9 +27,9 @@ def announce(report: Report) -> None:
     wanted = _alerts(report)
     try:
         if raised := [alert for alert in wanted.values() if alert]:
-            admission.admit(raised, standing=True)
+            pipeline.admit(raised, standing=True)
         over = [kind for kind, alert in wanted.items() if not alert]
-        resolution.resolve_keys([key for kind in over for key in resolution.firing_keys(kind)])
+        pipeline.resolve_keys([key for kind in over for key in pipeline.firing_keys(kind)])
     except (SettingsError, Unavailable) as error:
         log.warning("Reconcile cannot raise or resolve its alerts: %s", describe(error))
 

@@ -4,9 +4,9 @@ from collections.abc import Mapping
 from functools import partial
 from typing import Any
 
-from alerts.admission import admit
 from alerts.alert import LONGEST_KIND, Alert, key_of
 from alerts.checks.check import Check, CheckError
+from alerts.pipeline import admit, resolve_keys
 from onebeat.errors import SettingsError, describe
 from onebeat.jobs import Job
 from onebeat.settings import Settings, sections
@@ -38,8 +38,6 @@ def verify(settings: Settings, name: str) -> dict[str, Any]:
 
 def _run(check: Check, name: str, settings: Settings) -> dict[str, Any]:
     """Run a check. One that cannot look must not pass for one that found nothing."""
-    from alerts.resolution import resolve_keys
-
     try:
         figures = check.run(name, settings)
     except Exception as error:

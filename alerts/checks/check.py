@@ -5,7 +5,7 @@ from collections import Counter
 from collections.abc import Iterable
 from typing import Any
 
-from alerts.admission import admit
+from alerts.pipeline import admit
 from alerts.alert import Alert
 from onebeat.errors import Unavailable
 from onebeat.jobs import Timing

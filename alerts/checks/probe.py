@@ -2,17 +2,15 @@
 
 from typing import Annotated, Any
 
-import sqlalchemy as sa
 from pydantic import Field
 
 from alerts.alert import Alert, key_of
 from alerts.checks.check import Check, raise_standing, shown
-from alerts.resolution import resolve_keys
-from alerts.tables import probes
+from alerts.pipeline import resolve_keys
+from alerts.store import probes
 from onebeat import http, runtime
 from onebeat.errors import Unavailable
 from onebeat.jobs import current_window
-from onebeat.ledger.schema import upsert
 from onebeat.settings import Settings
 from onebeat.settings.sections import Duration, OneOrMore
 
@@ -65,22 +63,9 @@ class Probe(Check):
 def _count(name: str, *, failed: bool) -> int | None:
     """Record a result. Returns the failures in a row, or None without a ledger."""
     current, window = runtime.current(), current_window().end.timestamp()
-    failures: Any = probes.c.failures + 1 if failed else 0
-    if failed and not current.redis.up:
-        # Every replica may run this window then, and it is still one failure.
-        is_counted = (probes.c.counted_window >= window) & (probes.c.failures > 0)
-        failures = sa.case((is_counted, probes.c.failures), else_=failures)
-
-    def record(db: sa.Connection) -> int:
-        first = upsert(db.dialect.name, probes).values(
-            name=name, failures=int(failed), counted_window=window
-        )
-        either = first.on_conflict_do_update(
-            index_elements=[probes.c.name], set_={"failures": failures, "counted_window": window}
-        )
-        return int(db.execute(either.returning(probes.c.failures)).scalar_one())
-
+    # Without Redis every replica may run this window, and it is still one failure.
+    once = not current.redis.up
     try:
-        return current.ledger.write(record)
+        return current.ledger.write(lambda db: probes.count(db, name, window, failed, once))
     except Unavailable:
         return None

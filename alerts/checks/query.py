@@ -9,8 +9,7 @@ from typing import Any
 
 from pydantic import Field
 
-from alerts import resolution
-from alerts.admission import BATCH
+from alerts import pipeline
 from alerts.alert import Alert, key_of
 from alerts.checks.check import Check, CheckError, raise_standing, shown
 from alerts.checks.rows import RowReader
@@ -45,7 +44,7 @@ class Query(Check):
         with self._result(name, settings) as (rows, batches):
             counts = raise_standing(map(seen, batches))
         if unseen:
-            outcomes = resolution.resolve_keys(sorted(unseen))
+            outcomes = pipeline.resolve_keys(sorted(unseen))
             counts["resolved"] = sum(outcome.status == "accepted" for outcome in outcomes)
         return {"rows": rows, **counts}
 
@@ -65,7 +64,7 @@ class Query(Check):
             with app_database.reading(settings.app_database_url, self.timeout) as db:
                 columns, result = app_database.stream(db, self.query)
                 reader = RowReader(f"checks.{name}", columns, self.title, self.body, self.labels)
-                for rows in batched(result, BATCH):
+                for rows in batched(result, pipeline.BATCH):
                     count += len(rows)
                     sizes.append(spool.write(marshal.dumps(reader.read(rows))))
             spool.seek(0)
@@ -84,6 +83,6 @@ class Query(Check):
 def _firing(kind: str) -> set[str]:
     try:
         # One with no subject was not raised by a row.
-        return set(resolution.firing_keys(kind)) - set(resolution.firing_keys(kind, True))
+        return set(pipeline.firing_keys(kind)) - set(pipeline.firing_keys(kind, True))
     except Unavailable:  # Alerts still go. The next run with a ledger resolves.
         return set()

@@ -8,26 +8,31 @@ LONGEST = 10.0
 
 
 class ExitHold:
-    def __init__(self, busy: Callable[[float], bool]) -> None:
-        """`busy(seconds)` tells whether there is work now, or within that many seconds."""
-        self._busy = busy
+    def __init__(self, is_busy: Callable[[float], bool]) -> None:
+        """`is_busy(seconds)` tells whether there is work now, or within that many seconds."""
+        self._is_busy = is_busy
         self._lock = threading.Lock()
         self._holding = False
+        self._deadline: float | None = None
 
     def hold(self) -> None:
+        main = threading.main_thread()
+        if threading.current_thread() is main and not main.is_alive():
+            self._wait()  # In an exit handler: Python has stopped waiting for threads.
+            return
         with self._lock:
             if not self._holding:
                 self._holding = True
                 threading.Thread(target=self._wait, name="onebeat-exit", daemon=False).start()
 
     def _wait(self) -> None:
-        deadline = time.monotonic() + LONGEST
         while True:
             time.sleep(0.02)
-            if threading.main_thread().is_alive():
-                deadline = time.monotonic() + LONGEST
+            now = time.monotonic()
+            if not (self._deadline or threading.main_thread().is_alive()):
+                self._deadline = now + LONGEST
             with self._lock:
-                left = deadline - time.monotonic()
-                if left < 0 or not self._busy(left):
-                    self._holding = False
+                left = self._deadline - now if self._deadline else LONGEST
+                if left < 0 or not self._is_busy(max(left, 0)):
+                    self._holding, self._deadline = False, self._deadline if left < 0 else None
                     return

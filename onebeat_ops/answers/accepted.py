@@ -8,7 +8,7 @@ from dataclasses import dataclass
 import sqlalchemy as sa
 
 from alerts import repeats
-from alerts.tables import alerts, attempts, deliveries
+from alerts.store.tables import alerts, attempts, deliveries
 from onebeat.batches import batched
 from onebeat.errors import Unavailable
 from onebeat.ledger.schema import Row
@@ -30,7 +30,7 @@ class Attempt:
 class Delivery:
     channel: str
     state: str
-    """pending, delivered, digested or failed."""
+    """pending, delivered, digested, failed or cancelled."""
     due_at: float
     finished_at: float | None
     replica: str | None

@@ -5,8 +5,8 @@ from dataclasses import dataclass
 
 import sqlalchemy as sa
 
-from alerts.records import RETRY_FOR
-from alerts.tables import FAILED, PENDING, alerts, deliveries
+from alerts.policy import RETRY_FOR
+from alerts.store.tables import FAILED, PENDING, alerts, deliveries
 from onebeat.runtime import Runtime
 from onebeat_ops.answers.counts import Count
 

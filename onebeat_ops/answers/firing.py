@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 import sqlalchemy as sa
 
-from alerts.tables import alerts, windows
+from alerts.store.tables import alerts, windows
 from onebeat.runtime import Runtime
 from onebeat.severities import NAMES
 from onebeat_ops.answers import accepted

@@ -6,9 +6,9 @@ from typing import Any
 
 import sqlalchemy as sa
 
-from alerts import tables
+from alerts.store import tables
 from alerts.alert import key_of, key_range
-from alerts.tables import alerts, silences
+from alerts.store.tables import alerts, silences
 from onebeat.ledger.schema import Row
 from onebeat.runtime import Runtime
 from onebeat_ops.answers import accepted

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from itertools import groupby
 
-from alerts import silences
+from alerts.store import silences
 from alerts.silences import Silence
 from onebeat import presence
 from onebeat.errors import Unavailable

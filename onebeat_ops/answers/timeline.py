@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import sqlalchemy as sa
 
-from alerts.tables import windows
+from alerts.store.tables import windows
 from onebeat.durations import spell
 from onebeat.runtime import Runtime
 from onebeat_ops.answers import accepted
@@ -15,12 +15,13 @@ from onebeat_ops.answers.history import Silenced, alert_ids, held_back
 _REASONS = {
     "first": "no window was open, or only a less severe one",
     "p0": "a P0 always goes",
-    "redis_down": "Redis was down, so it went without a claim",
-    "ledger_down": "the ledger was down, so it was sent directly and recorded later",
+    "redis_down": "Redis was down, so it failed open",
+    "ledger_down": "the ledger was down, so it went through a fallback store",
     "reopened": "it was raised again after its window had been closed early",
 }
 _UNREACHED = {
     "failed": "The latest alert could not be delivered to",
+    "cancelled": "The latest alert was cancelled for",
     "pending": "The latest alert has not yet reached",
     "unrouted": "The latest alert was not routed to",
 }
@@ -30,7 +31,7 @@ _UNREACHED = {
 class Event:
     at: float
     what: str
-    """accepted, resolved, silenced, attempt failed, delivered, digested, failed or waiting."""
+    """accepted, resolved, silenced, attempt failed, delivered, digested, failed, cancelled or waiting."""
     channel: str | None
     replica: str | None
     detail: str
@@ -152,6 +153,8 @@ def _progress(delivery: Delivery, what: str, now: float) -> str:
     failures = _times(delivery.failures, "failed attempt")
     if delivery.state == "failed":
         return f"gave up on the {what} after {failures}: {delivery.error}"
+    if delivery.state == "cancelled":
+        return f"the {what}: {delivery.error}"
     if delivery.state == "pending":
         when = f"in {spell(delivery.due_at - now)}" if delivery.due_at > now else "now"
         return f"the {what}; its next attempt is due {when}"

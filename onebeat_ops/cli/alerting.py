@@ -74,10 +74,11 @@ def resolve(kind: str, subject: str | None, as_json: bool) -> None:
 def retry(channel: str | None, alert_id: str | None, as_json: bool) -> None:
     """Queue failed deliveries again.
 
-    `onebeat status` lists them. One that a later resolve or firing has made untrue stays failed.
+    `onebeat status` lists them. Only the latest of each key goes, and none that was resolved since.
     """
     runtime = options.start()
-    from alerts import channels, failures
+    from alerts import channels
+    from alerts.outbox import Outbox
     from onebeat.settings.sections import suggest
     from onebeat_ops import answers
 
@@ -87,8 +88,7 @@ def retry(channel: str | None, alert_id: str | None, as_json: bool) -> None:
         raise Mistake(f"there is no channel named {channel!r}{suggest(channel, list(known))}")
     if alert_id and not answers.key_of_alert(runtime, alert_id):
         raise Mistake(f"the ledger has no alert with the id {alert_id!r}")
-    runtime.redis.fresh_now()  # Sets the clock by which they fall due.
-    count = failures.retry(runtime, alert_id, channel)
+    count = runtime.part(Outbox).retry(alert_id, channel)
     if as_json:
         terminal.show_json({"queued": count})
     else:

@@ -69,6 +69,7 @@ def add(
         raise Mistake("give the silence an end, with either --for or --until")
     runtime = options.start()
     from alerts import silences
+    from alerts.store.silences import save
 
     now = runtime.redis.fresh_now()
     ends_at = now + length if length else until or 0
@@ -77,7 +78,7 @@ def add(
     with refusing(ValueError):
         matchers = [_matcher(*condition) for condition in conditions]
         new = silences.new(matchers, reason, author or _login(), now, ends_at)
-    runtime.ledger.write(lambda db: silences.save(db, new))
+    runtime.ledger.write(lambda db: save(db, new))
     if as_json:
         terminal.show_json(new)
         return
@@ -92,7 +93,7 @@ def add(
 def list_(ended_too: bool, as_json: bool) -> None:
     """List the silences that have yet to end."""
     runtime = options.start()
-    from alerts import silences
+    from alerts.store import silences
 
     now = runtime.redis.fresh_now()
     found = runtime.ledger.read(lambda db: silences.ending_after(db, 0 if ended_too else now))
@@ -108,7 +109,7 @@ def list_(ended_too: bool, as_json: bool) -> None:
 def end(silence_id: str, as_json: bool) -> None:
     """End a silence now. The start of its ID is enough."""
     runtime = options.start()
-    from alerts import silences
+    from alerts.store import silences
 
     now = runtime.redis.fresh_now()
     standing = runtime.ledger.read(lambda db: silences.ending_after(db, now))

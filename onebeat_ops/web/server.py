@@ -9,8 +9,8 @@ import flask
 from waitress.server import create_server
 from werkzeug.exceptions import HTTPException, ServiceUnavailable
 
-from alerts.acceptance import Acceptance
-from alerts.admission import Admission
+from alerts.outbox import Outbox
+from alerts.pipeline import Pipeline
 from onebeat import runtime
 from onebeat.errors import SettingsError, Unavailable
 from onebeat_ops.web import access, alertmanager, metrics, pages
@@ -57,8 +57,8 @@ def create_app() -> flask.Flask:
     app = flask.Flask(__package__, static_folder=None)
     current.settings.require_redis()
     access.guard(app, current.settings.require_token())
-    current.part(Admission)
-    current.part(Acceptance)
+    current.part(Pipeline)
+    current.part(Outbox)
     with contextlib.suppress(Unavailable):
         current.ledger.migrate()
     for part in (pages.routes, metrics.routes, alertmanager.routes):

@@ -7,8 +7,8 @@ from hypothesis import strategies as st
 
 import alerts
 from alerts import Alert
-from alerts.delivery.courier import Courier
-from alerts.memory import Memory
+from alerts.delivery.dispatcher import Dispatcher
+from alerts.pipeline import Pipeline
 from onebeat import runtime
 from tests.rig import wait_for
 
@@ -28,12 +28,17 @@ class Model:
         self.open = {}  # subject: the severity of its open window. "P0" < "P1".
         self.firing = set()
         self.remembered = {}
+        self.failed_open = set()  # The subjects whose open window has had its extra copy.
 
     def send(self, subject, severity, redis_answers):
         held = self.open.get(subject, "P9") <= severity
         known = redis_answers or self.remembered.get(subject, "P9") <= severity
-        if held and known and severity != "P0":
+        if held and (known or subject in self.failed_open) and severity != "P0":
             return "duplicate"
+        if not held:
+            self.failed_open.discard(subject)
+        if not known and severity != "P0":
+            self.failed_open.add(subject)
         self.open[subject] = min(severity, self.open.get(subject, "P9"))
         self.remembered[subject] = severity
         self.firing.add(subject)
@@ -43,13 +48,12 @@ class Model:
         status = "accepted" if subject in self.firing else "duplicate"
         self.firing.discard(subject)
         self.open.pop(subject, None)
-        self.remembered.pop(subject, None)
         return status
 
 
 def test_admission_follows_the_model(any_site, redis_server, sql, patient, monkeypatch):
     any_site.activate()
-    monkeypatch.setattr(Courier, "deliver_before_exit", lambda _: None)
+    monkeypatch.setattr(Dispatcher, "deliver_before_exit", lambda _: None)
     process, kinds = runtime.current(), map("kind{}".format, itertools.count())
 
     def without_redis(send):
@@ -79,7 +83,7 @@ def test_admission_follows_the_model(any_site, redis_server, sql, patient, monke
             if step in ("wipe_redis", "let_windows_end"):
                 redis_server.wipe()
             if step in ("restart", "let_windows_end"):
-                process.part(Memory).__init__()
+                process.part(Pipeline)._memory.__init__()
                 model.remembered.clear()
             if step == "let_windows_end":
                 sql("update onebeat_windows set ends_at = ends_at - :window", window=WINDOW)

@@ -6,7 +6,7 @@ from hypothesis import strategies as st
 
 import alerts
 from alerts import Alert, text
-from alerts.alert import key_of, key_range
+from alerts.alert import MOST_LABELS, key_of, key_range
 from onebeat import SettingsError
 
 kinds = st.text("ab:#~1", min_size=1, max_size=3)
@@ -47,7 +47,7 @@ def test_long_and_unencodable_text_is_still_sent(any_site, receiver):
     assert receiver.alerts("b")[0]["title"] == "nul? lone? emoji😀"
     big = max(sent, key=lambda each: len(each["body"]))
     sizes = [len(big[part]) for part in ("subject", "title", "body", "labels")]
-    assert sizes == [text.SUBJECT, text.TITLE, text.BODY, text.LABELS]
+    assert sizes == [text.SUBJECT, text.TITLE, text.BODY, MOST_LABELS]
 
 
 @pytest.mark.parametrize(
@@ -79,6 +79,21 @@ def test_one_bad_alert_loses_none_of_the_others(site, receiver):
     with pytest.raises(OSError, match="cursor"):
         alerts.send_many(dying_source())
     assert sorted(each["subject"] for each in receiver.wait_for_alerts(3)) == ["1", "2", "3"]
+
+
+class Unprintable:
+    def __str__(self):
+        raise RuntimeError("the session is closed")
+
+
+@pytest.mark.parametrize(
+    "bad", [{"labels": {"user": Unprintable()}}, {"body": Unprintable()}, {"subject": Unprintable()}]
+)
+def test_a_value_whose_text_cannot_be_read_loses_none_of_the_others(site, receiver, bad):
+    site.activate()
+    with pytest.raises(ValueError, match=r"alert 1: .*RuntimeError: the session is closed"):
+        alerts.send_many([Alert("a", 1), Alert("a", 9)._replace(**bad), Alert("a", 2)])
+    assert sorted(each["subject"] for each in receiver.wait_for_alerts(2)) == ["1", "2"]
 
 
 def test_an_id_used_twice_in_a_batch_is_one_event(any_site):

@@ -75,9 +75,10 @@ def test_dispatch_admits_and_a_redelivered_message_is_not_a_second_alert(site, r
     assert [alert["id"] for alert in receiver.wait_for_alerts(1)] == ["one-message"]
 
 
-def test_a_worker_delivers_and_the_caller_does_not(site, receiver, sql):
+def test_a_worker_delivers_and_the_caller_does_not(site, redis_server, receiver, sql):
     site.worker(env={"ONEBEAT_REPLICA": "the-worker"})
-    wait_for(lambda: runtime_of(site).redis.call("PUBSUB", "CHANNELS", "onebeat:alive:worker:*"))
+    redis_server.wait_for_dispatchers(1)
+    site.activate()
     alerts.send_many(Alert("job_stuck", subject=n) for n in range(50))
     senders = "select replica, count(*) from onebeat_deliveries group by replica"
     wait_for(lambda: sql(senders) == [("the-worker", 50)], what="the worker's deliveries")

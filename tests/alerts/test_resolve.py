@@ -3,23 +3,13 @@
 import time
 
 import alerts
-from alerts import Alert, failures, silences
+from alerts import Alert
+from alerts.outbox import Outbox
+from alerts.store import silences
 from alerts.silences import Matcher
 from onebeat import runtime
+from tests.alerts.stories import silence, story
 from tests.rig import Answer, Proxy, wait_for
-
-
-def story(receiver):
-    """What the channel took, in order."""
-    taken = [r.json for r in receiver.accepted if not r.json["data"]["kind"].startswith("onebeat_")]
-    return [each["type"].removeprefix("alert.") for each in taken]
-
-
-def silence(*matchers, seconds=60):
-    now = time.time()
-    made = silences.new(matchers, "maintenance", "", now - 1, now + seconds)
-    runtime.current().ledger.write(lambda db: silences.save(db, made))
-    return made
 
 
 def test_resolve_sends_once_and_the_next_alert_passes(any_site, receiver):
@@ -134,4 +124,4 @@ def test_a_failed_firing_is_not_retried_after_its_resolve(site, receiver, second
     alerts.send("service_down", subject="api")
     wait_for(lambda: "failed" in states())
     alerts.resolve("service_down", subject="api")
-    assert failures.retry(runtime.current()) == 0
+    assert runtime.current().part(Outbox).retry() == 0

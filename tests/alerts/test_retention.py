@@ -1,7 +1,9 @@
 import time
 
 import alerts
-from alerts import Alert, retention, standing
+from alerts import Alert
+from alerts.store import retention
+from onebeat_ops.web.alertmanager import standing
 from onebeat import runtime
 from tests.rig import Answer, wait_for
 

@@ -8,6 +8,7 @@ import pytest
 
 import alerts
 from onebeat import runtime
+from tests.alerts.stories import story
 from tests.rig import SLACK, Answer, holds_for, wait_for
 
 
@@ -48,33 +49,96 @@ def test_a_locked_sqlite_ledger_fails_open(site, database_url, receiver):
     holder.close()
 
 
-def test_without_the_ledger_no_repeat_is_dropped_until_a_channel_has_the_alert(
-    cut_site, postgres_proxy, receiver
+def machine(site, name):
+    """The environment of a process that shares no fallback store with this one."""
+    return {"TMPDIR": str(site.write(f"{name}/x", "").parent)}
+
+
+def test_what_a_killed_caller_accepted_is_delivered_by_its_machine(
+    cut_site, postgres_proxy, redis_server, receiver
 ):
     postgres_proxy.cut()
     receiver.answer = Answer(500)
     doomed = cut_site.spawn_python('import alerts; print(alerts.send("low_credits", subject=1))')
-    wait_for(lambda: "failed" in doomed.output())
-    assert alerts.send("low_credits", subject=1).status == "failed"
+    wait_for(lambda: "accepted" in doomed.output())
+    assert alerts.send("low_credits", subject=1).status == "duplicate"
 
     doomed.kill()
+    redis_server.wipe()
     receiver.answer = Answer()
-    receiver.wait_for_alerts(1, timeout=12 + 15)
+    cut_site.worker()
+    receiver.wait_for_alerts(1)
+
+
+def test_the_channel_does_not_end_on_firing(cut_site, postgres_proxy, receiver, states):
+    postgres_proxy.cut()
+    receiver.script(500)
+    alerts.send("service_down", "api")
+    assert alerts.resolve("service_down", "api").status == "accepted"
+    wait_for(lambda: story(receiver) == ["firing", "resolved"])
+    postgres_proxy.resume()
+    wait_for(lambda: runtime.current().ledger.up and states() == ["delivered"] * 2)
+    holds_for(lambda: len(story(receiver)) == 2, 1, "nothing to be sent again")
+
+
+@pytest.mark.parametrize("resolver", ["this machine", "another, with Redis wiped"])
+def test_alerts_that_are_resolved_just_as_the_ledger_returns_all_resolve(
+    cut_site, postgres_proxy, redis_server, receiver, resolver
+):
+    postgres_proxy.cut()
+    elsewhere = {} if resolver == "this machine" else machine(cut_site, "other")
+    raise_all = 'import alerts; alerts.send_many(alerts.Alert("down", n) for n in range(50))'
+    cut_site.python(raise_all, env=elsewhere)
+    redis_server.wipe()
+    postgres_proxy.resume()
+    wait_for(lambda: runtime.current().ledger.up)
+    for subject in range(50):
+        alerts.resolve("down", subject)
+    cut_site.worker(env=elsewhere)
+    wait_for(lambda: all(story(receiver, str(n)) == ["firing", "resolved"] for n in range(50)))
+
+
+def test_without_the_ledger_a_chat_is_paced_and_digested(cut_site, postgres_proxy, receiver):
+    cut_site.configure(f'[channels.chat]\ntype = "slack"\nurl = "{receiver.url}"', webhook_url=None)
+    postgres_proxy.cut()
+    began = time.time()
+    assert {alerts.send("low_credits", n).status for n in range(200)} == {"accepted"}
+    postgres_proxy.resume()
+    done = "select count(*) from onebeat_deliveries where state in ('delivered', 'digested')"
+    ledger = runtime.current().ledger
+    wait_for(lambda: ledger.up and ledger.read(lambda db: db.exec_driver_sql(done).scalar()) == 200)
+    assert len(receiver.requests) <= time.time() - began + 2
+    assert any(b"digest" in request.body for request in receiver.requests)
+
+
+def test_a_resolve_that_waited_does_not_follow_the_alerts_return(cut_site, postgres_proxy, receiver, sql, states):
+    alerts.send("service_down", "api")
+    wait_for(lambda: states() == ["delivered"])
+    receiver.script(Answer(429, {"Retry-After": "600"}))
+    alerts.resolve("service_down", "api")
+    wait_for(lambda: sql("select 1 from onebeat_turns"))
+    postgres_proxy.cut()
+    alerts.send("service_down", "api")
+    receiver.wait_for_alerts(2)
+    postgres_proxy.resume()
+    wait_for(lambda: runtime.current().ledger.up and states() == ["delivered", "cancelled", "delivered"])
+    assert alerts.resolve("service_down", "api").status == "accepted"
 
 
 @pytest.mark.parametrize("role", ["beat", "worker"])
-def test_what_a_caller_did_without_the_ledger_is_finished_by_a_replica(
+def test_what_a_vanished_machine_accepted_is_finished_by_a_replica(
     cut_site, postgres_proxy, receiver, second, role
 ):
     postgres_proxy.cut()
     second.answer = Answer(500)
-    caller = cut_site.spawn_python("""
-        import alerts, time
-        while alerts.send("service_down", subject="api").status == "failed":
-            time.sleep(0.1)
+    fire_and_resolve = """
+        import alerts
+        alerts.send("service_down", subject="api")
         print("resolve:", alerts.resolve("service_down", subject="api").status)
-    """)
+    """
+    caller = cut_site.spawn_python(fire_and_resolve, env=machine(cut_site, "vanishing"))
     wait_for(lambda: "resolve: accepted" in caller.output())
+    receiver.wait_for_alerts(1, type="alert.resolved")
     caller.kill()
 
     second.answer = Answer()
@@ -114,7 +178,7 @@ def test_an_alert_that_returns_while_its_resolve_waits_for_the_ledger_is_sent(
 
     postgres_proxy.resume()
     cut_site.beat()
-    wait_for(lambda: not redis_server.client.keys("onebeat:spool:*"), what="the sweep")
+    wait_for(lambda: not redis_server.client.exists("onebeat:fallback"), what="the forwarding")
     assert sql("select count(*) from onebeat_alerts where is_resolve") == [(0,)]
     assert alerts.resolve("service_down", subject="api").status == "accepted"
 
@@ -127,12 +191,12 @@ def test_a_delivery_that_the_ledger_missed_is_not_repeated(
     wait_for(lambda: receiver.requests)
     postgres_proxy.cut()
     receiver.release()
-    wait_for(lambda: redis_server.client.exists("onebeat:receipts"))
+    wait_for(lambda: "sent" in map(redis_server.client.get, redis_server.client.keys("onebeat:delivery:*")))
     sender.kill()
 
     postgres_proxy.resume()
     cut_site.beat()
-    wait_for(lambda: states()[0] == "delivered", what="the sweep to take the lapsed lease")
+    wait_for(lambda: states()[0] == "delivered", what="the beat to take the lapsed lease")
     assert len(receiver.alerts()) == 1
 
 

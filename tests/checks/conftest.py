@@ -42,7 +42,7 @@ def app(request, site, tmp_path):
 @pytest.fixture
 def run(site):
     """Runs a check in this process, through its claim, and waits until all is delivered."""
-    from alerts.tables import PENDING
+    from alerts.store.tables import PENDING
 
     def run(name, *, force=True, delivered=True):
         current = runtime.current()

@@ -7,7 +7,8 @@ import pytest
 import sqlalchemy as sa
 
 import alerts
-from alerts import checks, tables
+from alerts import checks
+from alerts.store import tables
 from alerts.checks import CheckError, query
 from onebeat import runtime
 from onebeat.errors import SettingsError, Unavailable

@@ -1,5 +1,6 @@
 """A Redis that a test can kill, hang and wipe."""
 
+import time
 from pathlib import Path
 from urllib.parse import quote
 
@@ -19,6 +20,15 @@ class RedisServer(PrivateRedis):
     def hang(self) -> None:
         """Accept connections and answer nothing, until `resume`."""
         self.pause()
+
+    def dispatchers(self) -> list[str]:
+        """The addresses of the workers and beats that callers would leave their alerts to."""
+        keys = [key for key in self.client.keys("*:dispatchers:*") if key.count(":") == 2]
+        signs = [each for key in keys for each in self.client.zrangebyscore(key, time.time(), "inf")]
+        return [address for address, listeners in self.client.pubsub_numsub(*signs) if listeners]
+
+    def wait_for_dispatchers(self, count: int) -> None:
+        wait_for(lambda: len(self.dispatchers()) == count, what=f"{count} dispatchers")
 
     def wipe(self) -> None:
         self.client.flushall()

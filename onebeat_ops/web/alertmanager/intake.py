@@ -10,14 +10,13 @@ import flask
 from flask import Response, abort, request
 
 import alerts
-from alerts import resolution, standing
-from alerts.admission import BATCH
+from alerts.pipeline import BATCH, resolve_keys
 from alerts.rounds import rounds
 from onebeat import runtime as process
 from onebeat.batches import batched
 from onebeat.errors import Unavailable
 from onebeat.runtime import Runtime
-from onebeat_ops.web.alertmanager import events
+from onebeat_ops.web.alertmanager import events, standing
 from onebeat_ops.web.alertmanager.events import Event
 from onebeat_ops.web.alertmanager.wire import cause
 
@@ -90,12 +89,10 @@ def _keep_firing(runtime: Runtime, repeated: Sequence[Event]) -> None:
 
 def _resolve(runtime: Runtime, resolves: Sequence[Event]) -> list[str]:
     """Fails without the ledger, which alone can tell whether a newer firing would be ended."""
-    at = runtime.redis.fresh_now()
     try:
         firing = standing.firing(runtime, [event.key for event in resolves])
         ended = sorted({e.key for e in resolves if e.key in firing and e.ends(*firing[e.key])})
-        # As of `at`, so that it spares what another replica has accepted since the read.
-        sent = resolution.close(runtime, ended, at, late=True) if ended else {}
+        sent = [each for each in resolve_keys(ended) if each.status == "accepted"]
     except Unavailable:
         return ["failed"] * len(resolves)
     return ["resolved"] * len(sent) + ["duplicate"] * (len(resolves) - len(sent))

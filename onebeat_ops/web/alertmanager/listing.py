@@ -8,7 +8,7 @@ from typing import Any
 import flask
 from flask import Response, request
 
-from alerts import silences
+from alerts.store import silences
 from alerts.message import Message
 from onebeat import runtime as process
 from onebeat.runtime import Runtime
@@ -37,7 +37,7 @@ def get_alerts() -> Response:
             for one in found.values()
             if request.args.get("silenced" if one.silenced_by else "active") != "false"
             and all(matcher.matches(one.message) for matcher in matchers)
-            and (not receiver or any(map(receiver.fullmatch, one.channels)))
+            and (not receiver or any(map(receiver, one.channels)))
         ]
     )
 

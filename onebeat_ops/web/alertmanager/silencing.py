@@ -7,9 +7,9 @@ import flask
 import sqlalchemy as sa
 from flask import Response, abort, request
 
-from alerts import silences
+from alerts.store import silences
 from alerts.message import Message
-from alerts.silences import Matcher, Silence
+from alerts.silences import Matcher, Silence, new
 from onebeat import runtime
 from onebeat_ops.web.alertmanager.wire import Body, Moment, cause, filters, timestamp
 
@@ -73,7 +73,7 @@ def _silence_of(posted: _Posted, now: float) -> Silence:
     if ends_at <= now:
         raise ValueError("endsAt must be in the future")
     starts_at = max(posted.starts_at.timestamp(), now) if posted.starts_at else now
-    silence = silences.new(matchers, posted.comment, posted.created_by, starts_at, ends_at)
+    silence = new(matchers, posted.comment, posted.created_by, starts_at, ends_at)
     if silence.holds(_BLANK):
         raise ValueError("at least one matcher must not match the empty string")
     return silence

@@ -2,7 +2,7 @@
 
 import json
 import re
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from datetime import UTC, datetime
 from typing import Annotated
 
@@ -10,6 +10,7 @@ from flask import abort, request
 from pydantic import AfterValidator, BaseModel, ConfigDict, Strict, ValidationError
 from pydantic.alias_generators import to_camel
 
+from alerts import silences
 from alerts.silences import Matcher
 
 _QUOTED = r'"(?:[^"\\]|\\.)*"'
@@ -78,11 +79,11 @@ def filters() -> list[Matcher]:
     return matchers
 
 
-def pattern(text: str) -> re.Pattern[str]:
+def pattern(text: str) -> Callable[[str], object]:
     try:
-        return re.compile(text)
-    except re.error as error:
-        abort(400, f"{text!r:.100} is not a regular expression: {error}")
+        return silences.pattern(text)
+    except ValueError as error:
+        abort(400, str(error))
 
 
 def _quote(text: str) -> str:

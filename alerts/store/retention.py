@@ -2,7 +2,7 @@
 
 import sqlalchemy as sa
 
-from alerts.tables import PENDING, alerts, attempts, deliveries, silenced, silences, windows
+from alerts.store.tables import PENDING, alerts, attempts, deliveries, resolves, silenced, silences, windows
 
 
 def prune(db: sa.Connection, before: float, limit: int) -> int:
@@ -31,4 +31,6 @@ def prune(db: sa.Connection, before: float, limit: int) -> int:
         silenced.delete().where(silenced.c.key.in_(held), silenced.c.last_at < before)
     )
     db.execute(silences.delete().where(silences.c.ends_at < before))
-    return max(len(rows), forgotten.rowcount)
+    resolved = sa.select(resolves.c.key).where(resolves.c.at < before).limit(limit)
+    unmarked = db.execute(resolves.delete().where(resolves.c.key.in_(resolved)))
+    return max(len(rows), forgotten.rowcount, unmarked.rowcount)

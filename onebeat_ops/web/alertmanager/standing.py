@@ -5,8 +5,9 @@ from functools import partial
 
 import sqlalchemy as sa
 
-from alerts.admission import BATCH, LEDGER_DEADLINE
-from alerts.tables import alerts, windows
+from alerts.outbox import LEDGER_DEADLINE
+from alerts.pipeline import BATCH
+from alerts.store.tables import alerts, windows
 from onebeat.batches import batched
 from onebeat.ledger.prepared import Prepared, among, listed
 from onebeat.runtime import Runtime

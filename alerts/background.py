@@ -1,0 +1,35 @@
+"""The threads for alerts in every worker's main process and every beat. They need no broker."""
+
+from alerts import maintenance, outbox, reentry, watchdog
+from alerts.delivery.dispatcher import Dispatcher
+from alerts.delivery.fallback import Fallback
+from alerts.delivery.notifier import Notifier
+from onebeat.presence import Presence
+from onebeat.retention import Retention
+from onebeat.runtime import Runtime
+from onebeat.threads import repeat
+
+
+def start_in_worker(runtime: Runtime) -> None:
+    runtime.part(Presence).announce("worker")
+    _stand_by(runtime)
+
+
+def start_in_beat(runtime: Runtime) -> None:
+    runtime.part(Presence).announce("sweep")
+    runtime.part(Retention)
+    repeat("watchdog", watchdog.watch, 2, until=runtime.closed)
+    _stand_by(runtime)
+
+
+def _stand_by(runtime: Runtime) -> None:
+    def maintain() -> None:
+        reentry.inside.set(True)
+        if any(runtime.part(maintenance.Maintenance).run().values()):
+            runtime.part(Dispatcher).wake()
+
+    if runtime.settings.channels:
+        runtime.part(outbox.Outbox)
+        runtime.part(Notifier).stand_by()
+        repeat("maintenance", maintain, maintenance.EVERY, until=runtime.closed)
+        repeat("fallback", runtime.part(Fallback).tend, maintenance.EVERY, until=runtime.closed)

@@ -1,0 +1,203 @@
+"""The store that stands in while the ledger is down: a SQLite file that one host's processes share.
+
+It has the ledger's tables and a dispatcher of its own, so order, pace and resolves work as ever.
+Its rows are copied to Redis at once, and forwarded to the ledger when that returns.
+"""
+
+import contextlib
+import hashlib
+import json
+import logging
+import os
+import stat
+import tempfile
+import threading
+import time
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from dataclasses import asdict, replace
+from pathlib import Path
+from typing import TypeVar
+
+import sqlalchemy as sa
+
+from alerts import maintenance, reentry
+from alerts.alert import P0, Outcome
+from alerts.delivery import mirror
+from alerts.delivery.dispatcher import Dispatcher
+from alerts.delivery.notifier import Notifier
+from alerts.policy import Claim, Draft
+from alerts.store import admission, deliveries, forwarding, resolution
+from alerts.store.admission import Verdict
+from onebeat import threads
+from onebeat.claims import Claims, Hold
+from onebeat.errors import Unavailable
+from onebeat.ledger import Ledger
+from onebeat.ledger.drivers import Work
+from onebeat.redis_client import Command, Redis
+from onebeat.runtime import Runtime
+
+T = TypeVar("T")
+log = logging.getLogger(__name__)
+
+_BATCH = 500
+_DEADLINE = 5.0
+_CALLER_WAITS = 0.8
+_TEND_EVERY = 0.2
+
+
+class Fallback:
+    def __init__(self, runtime: Runtime) -> None:
+        self._runtime, self._redis = runtime, runtime.redis
+        settings = runtime.settings
+        stores = repr([settings.database_url, settings.redis_url, settings.namespace])
+        name = f"{hashlib.sha256(stores.encode()).hexdigest()[:16]}.db"
+        self._paths = [folder / f"onebeat-{os.geteuid()}" / name for folder in _scratch_folders()]
+        self._opened: tuple[Ledger, Dispatcher] | None = None
+        self._lock = threading.Lock()
+
+    def accept(self, drafts: Sequence[Draft], owner: str) -> dict[str, Outcome]:
+        """An alert counts as accepted once Redis has a copy, or its channels have taken it."""
+        now = self._redis.fresh_now()
+        drafts = [_restamped(draft, now) for draft in drafts]
+        try:
+            store, dispatcher = self._open()
+            verdicts = admission.write(store, lambda db: admission.accept(db, drafts), _DEADLINE)
+        except Unavailable as error:
+            return {d.key: _failed(d, f"the fallback store is down too ({error})") for d in drafts}
+        ids = [str(verdict.outcome.id) for verdict in verdicts.values()]
+        try:
+            bundle = store.read(lambda db: forwarding.export(db, ids))
+            held = confirmations(self._redis, drafts, verdicts, owner, asked_at=0)
+            self._redis.call_all([mirror.copy(self._redis, bundle), *held])
+            dispatcher.deliver_before_exit()
+            unsafe = {}
+        except Unavailable:
+            dispatcher.deliver_before_exit()
+            unsafe = self.await_delivery(ids)
+        outcomes = {}
+        for draft in drafts:
+            outcome = verdicts[draft.key].outcome
+            if cause := unsafe.get(str(outcome.id)):
+                outcome = _failed(draft, f"it is still being tried ({cause})")
+            elif outcome.status == "accepted":
+                outcome = outcome._replace(reason="the ledger is down")
+            outcomes[draft.key] = outcome
+        return outcomes
+
+    def resolve(self, keys: Sequence[str]) -> list[Outcome]:
+        """Channels that got an alert from here hear at once. The others hear from the ledger."""
+        at, sent = self._redis.fresh_now(), dict[str, str]()
+
+        def close(db: sa.Connection) -> tuple[dict[str, str], forwarding.Bundle]:
+            resolution.note_resolves(db, dict.fromkeys(keys, at))
+            sent = resolution.resolve(db, keys, at, self._runtime.replica)
+            return sent, forwarding.export_resolved(db, keys, at)
+
+        try:
+            store, dispatcher = self._open()
+            sent, bundle = store.write(close)
+            dispatcher.deliver_before_exit()
+            self._redis.call(*mirror.copy(self._redis, bundle))
+            maintenance.free_claims(self._runtime, store, keys)
+        except Unavailable as error:
+            unsent = self.await_delivery(sent.values())
+            failed = Outcome("failed", None, f"the ledger is down, and {error}")
+            is_sent = {key: id_ for key, id_ in sent.items() if id_ not in unsent}
+            return [Outcome("accepted", is_sent[key]) if key in is_sent else failed for key in keys]
+        later = Outcome("accepted", None, "it will be sent when the ledger is back")
+        return [Outcome("accepted", sent[key]) if key in sent else later for key in keys]
+
+    def await_delivery(self, alert_ids: Collection[str]) -> dict[str, str]:
+        """Wait a moment for the channels. Returns the alerts that are still undelivered, and why."""
+        deadline = time.monotonic() + _CALLER_WAITS
+        while unsent := self.read(lambda db: deliveries.undelivered(db, alert_ids)):
+            if time.monotonic() > deadline:
+                return unsent
+            time.sleep(0.01)
+        return dict.fromkeys(alert_ids, "the fallback store is down") if unsent is None else {}
+
+    def read(self, work: Work[T]) -> T | None:
+        """None if this host has no fallback store, or it cannot be read."""
+        if self._opened or any(map(os.path.exists, self._paths)):
+            with contextlib.suppress(Unavailable):
+                return self._open()[0].read(work)
+        return None
+
+    def forward(self) -> None:
+        """Move one batch of this host's rows to the ledger. May raise `Unavailable`."""
+        if self._runtime.ledger.up and self.read(forwarding.is_empty) is False:
+            store, now = self._open()[0], self._redis.now()
+            bundle = store.read(lambda db: forwarding.oldest(db, _BATCH))
+            mirror.merge(self._runtime, bundle)
+            store.write(lambda db: forwarding.forget(db, bundle, now))
+            self._runtime.part(Notifier).notify()
+
+    def tend(self) -> None:
+        """Forward what this host's processes have left, or deliver it while the ledger is down."""
+        reentry.inside.set(True)
+        if self._runtime.ledger.up:
+            self.forward()
+        elif self.read(forwarding.is_empty) is False:
+            self._open()[1].wake()
+
+    def close(self) -> None:
+        if self._opened:
+            store, dispatcher = self._opened
+            dispatcher.close()
+            store.close()
+
+    def _open(self) -> tuple[Ledger, Dispatcher]:
+        with self._lock:
+            if not self._opened:
+                existing_first = sorted(self._paths, key=lambda path: not os.path.exists(path))
+                path = next((each for each in existing_first if _is_private(each.parent)), None)
+                if not path:
+                    raise Unavailable("there is no temporary folder to write in; set TMPDIR")
+                store = Ledger(f"sqlite:///{path}")
+                self._opened = store, Dispatcher(self._runtime, store)
+                threads.repeat("fallback", self.tend, _TEND_EVERY, until=self._runtime.closed)
+            return self._opened
+
+
+def confirmations(
+    redis: Redis,
+    drafts: Sequence[Draft],
+    verdicts: Mapping[str, Verdict],
+    owner: str,
+    asked_at: float,
+) -> list[Command]:
+    """The commands that hold repeats against the open windows, and give back the other leases."""
+    claims, keys = Claims(redis, "alert"), [draft.key for draft in drafts if draft.level != P0]
+    holds = [Hold(*window[:4]) for key in keys if (window := verdicts[key].window)]
+    unopened = [key for key in keys if not verdicts[key].window]
+    commands = [claims.confirmation(holds, owner, asked_at)] if holds else []
+    return commands + ([claims.releasing(unopened, owner)] if unopened else [])
+
+
+def _restamped(draft: Draft, now: float) -> Draft:
+    """Redis outranks a local window, which knows nothing of resolves that were made elsewhere."""
+    claim = Claim.WAIVED if draft.claim is Claim.GRANTED else draft.claim
+    return draft._replace(message=replace(draft.message, accepted_at=now), claim=claim)
+
+
+def _failed(draft: Draft, cause: str) -> Outcome:
+    reason = f"the ledger is down, and {cause}"
+    log.error("Alert not delivered (%s): %s", reason, json.dumps(asdict(draft.message)))
+    return Outcome("failed", draft.message.id, reason)
+
+
+def _scratch_folders() -> Iterator[Path]:
+    """A container with a read-only root has no temporary folder, but it has shared memory."""
+    with contextlib.suppress(OSError):
+        yield Path(tempfile.gettempdir())
+    yield Path("/dev/shm")
+
+
+def _is_private(folder: Path) -> bool:
+    """Make `folder`. Another user may have made it first, to read or plant alerts."""
+    try:
+        folder.mkdir(mode=0o700, exist_ok=True)
+        found = folder.lstat()
+    except OSError:
+        return False
+    return stat.S_ISDIR(found.st_mode) and found.st_uid == os.geteuid() and not found.st_mode & 0o77

@@ -1,0 +1,218 @@
+"""One ordered pass that finishes what others have left. Every step is safe to run twice at once."""
+
+import contextlib
+import logging
+import time
+from collections.abc import Callable, Sequence
+from functools import partial
+
+import sqlalchemy as sa
+
+from alerts import channels, policy, repeats, reports
+from alerts.alert import Alert, Raised, identify, key_of, usually
+from alerts.delivery import mirror, signs
+from alerts.policy import Claim
+from alerts.store import admission, deliveries, messages, resolution, troubles
+from onebeat.claims import Claims
+from onebeat.errors import Unavailable
+from onebeat.ledger import Ledger
+from onebeat.ledger.schema import Row
+from onebeat.runtime import Runtime
+
+log = logging.getLogger(__name__)
+
+EVERY = 0.5
+_BATCH, _LARGEST_REPORT = 500, 20_000
+_STALLED_AFTER, _MILDLY_STALLED_AFTER = 60.0, 600.0
+_UNSERVED_AFTER = 10.0  # Signs of life lapse for a moment in a deploy, or when Redis restarts.
+_RESOLVES_SETTLE, _LONGEST_SETTLING = 2.0, 30.0
+
+
+class Maintenance:
+    def __init__(self, runtime: Runtime) -> None:
+        self._runtime, self._redis, self._ledger = runtime, runtime.redis, runtime.ledger
+        self._channels = channels.load(runtime.settings.channels)
+        self._unserved_since: dict[str, float] = {}
+        self._connections_seen = 0
+
+    def run(self) -> dict[str, int]:
+        """How much each step did. Replicas take turns, unless Redis is down."""
+        runtime, counts = self._runtime, {}
+        steps: dict[str, Callable[[], int]] = {"suspected": self._suspect_claims}
+        if self._is_my_turn():
+            steps |= {
+                "forwarded": lambda: mirror.forward(runtime),
+                "reopened": lambda: free_claims(runtime, self._ledger),
+                "counted": self._count_repeats,
+                "reported": lambda: report_failures(runtime, self._ledger),
+                "watched": self._watch_channels,
+                "rerouted": self._reroute,
+                "skipped": self._skip_resolved_backlogs,
+            }
+        for name, step in steps.items():
+            with contextlib.suppress(Unavailable):  # One store's outage must not stop the rest.
+                counts[name] = step()
+        return counts
+
+    def _is_my_turn(self) -> bool:
+        turn = f"{signs.dispatchers(self._runtime)}:maintenance"
+        try:
+            return self._ledger.up and bool(self._redis.call("SET", turn, 1, "NX", "PX", int(EVERY * 900)))
+        except Unavailable:
+            return True
+
+    def _suspect_claims(self) -> int:
+        """A Redis that has restarted or failed over may hold claims that were freed."""
+        if (connections := self._redis.connections_made) != self._connections_seen:
+            now = self._redis.now()
+            self._ledger.write(lambda db: resolution.suspect_claims(db, now))
+            self._connections_seen = connections
+        return 0
+
+    def _count_repeats(self) -> int:
+        moved = 0
+        while self._ledger.up and (counts := repeats.pop(self._redis, 2 * _BATCH)):
+            self._ledger.write(lambda db: admission.add_repeats(db, counts))
+            moved += len(counts)
+            if len(counts) < 2 * _BATCH:
+                break
+            time.sleep(0.01)  # Lets other writers at the ledger.
+        return moved
+
+    def _watch_channels(self) -> int:
+        """Raise an alert for each channel that has stalled, and resolve those that have mended."""
+        runtime, now = self._runtime, self._redis.now()
+
+        def look(db: sa.Connection) -> tuple[list[Alert], list[str]]:
+            stalled = resolution.firing_keys(db, reports.STALLED)
+            failed = resolution.firing_keys(db, reports.FAILED)
+            failing, new = troubles.failing_channels(db), []
+            for name, since in failing.items():
+                if now - since > _STALLED_AFTER and key_of(reports.STALLED, name) not in stalled:
+                    waiting = troubles.most_severe(db, name, before=now - 5, limit=20)
+                    is_severe = any(alert.severity <= "P1" for alert in waiting)
+                    if is_severe or now - since > _MILDLY_STALLED_AFTER:
+                        error = troubles.last_error(db, name)
+                        new.append(reports.stalled(name, now - since, error, waiting))
+            over = set(stalled) - {key_of(reports.STALLED, name) for name in failing}
+            prefix = key_of(reports.FAILED, ":")[:-1]
+            for key in failed:
+                if troubles.has_recovered(db, key.removeprefix(prefix), reports.FAILED):
+                    over.add(key)
+            return new, sorted(over)
+
+        def settle(db: sa.Connection) -> None:
+            for alert in new:
+                alert = usually(alert, runtime.settings, "P1")
+                announce(db, runtime, alert, now, avoid=str(alert.subject))
+            resolution.resolve(db, over, now, runtime.replica)
+
+        new, over = self._ledger.read(look)
+        if new or over:
+            admission.write(self._ledger, settle)
+        return len(new) + len(over)
+
+    def _reroute(self) -> int:
+        """Send what waits for a channel that was renamed or removed by the present routes."""
+        now, since = self._redis.now(), self._unserved_since
+        unserved = signs.unserved(self._runtime, self._ledger.read(troubles.waiting_channels))
+        self._unserved_since = since = {name: since.get(name, now) for name in unserved}
+
+        def reroute(db: sa.Connection, channel: str) -> int:
+            waiting = troubles.waiting(db, channel, _BATCH)
+            why = f"{channel} is no longer in the settings, so it followed the routes"
+            admission.lock_windows(db, [message.key for message in waiting.values()])
+            deliveries.cancel(db, list(waiting), why, now)
+            known = troubles.routed(db, [message.id for message in waiting.values()])
+            settings = self._runtime.settings
+            wanted = [(m, name) for m in waiting.values() for name in policy.channels_for(m, settings)]
+            messages.add_deliveries(db, [(m, name) for m, name in wanted if (m.id, name) not in known])
+            return len(waiting)
+
+        gone = [name for name in unserved if now - since[name] > _UNSERVED_AFTER]
+        return sum(self._ledger.write(partial(reroute, channel=name)) for name in gone)
+
+    def _skip_resolved_backlogs(self) -> int:
+        """For a paced channel with no digest, replace a backlog that is over with one summary."""
+        now, total = self._redis.now(), 0
+
+        def skip(db: sa.Connection, channel: str, over: Sequence[Row]) -> int:
+            why = "it was resolved while it waited in a backlog"
+            ids = set(deliveries.cancel(db, [row.id for row in over], why, now))
+            if ids:
+                summary = reports.skipped(channel, [row for row in over if row.id in ids])
+                announce(db, self._runtime, summary, now, Claim.WAIVED, only=channel)
+            return len(ids)
+
+        for name, channel in self._channels.items():
+            if channel.interval and not channel.digests:
+                find = partial(troubles.resolved_untried, channel=name, limit=_LARGEST_REPORT)
+                if policy.is_backlog(len(over := self._ledger.read(find)), channel.interval):
+                    ages = [now - row.resolved_at for row in over]
+                    if min(ages) > _RESOLVES_SETTLE or max(ages) > _LONGEST_SETTLING:
+                        work = partial(skip, channel=name, over=over)
+                        total += admission.write(self._ledger, work, 30)
+        return total
+
+
+def report_failures(runtime: Runtime, store: Ledger) -> int:
+    """Raise one alert for each channel with new final failures, on the other channels."""
+    now, total = runtime.redis.now(), 0
+
+    def report(db: sa.Connection, channel: str) -> Sequence[Row]:
+        rows = troubles.take_unreported(db, channel, reports.FAILED, _LARGEST_REPORT, now)
+        # A report that fails is only logged, or two broken channels would report on each other.
+        if news := [row for row in rows if row.kind != reports.FAILED]:
+            alert = reports.failed(channel, news, [row.error for row in news])
+            announce(db, runtime, alert, now, Claim.WAIVED, avoid=channel)
+        return rows
+
+    for name in store.read(troubles.unreported_channels):
+        for row in admission.write(store, partial(report, channel=name)):
+            log.error("Gave up on %s for alert %s, %r: %s", name, row.id, row.title, row.error)
+            total += 1
+    return total
+
+
+def free_claims(runtime: Runtime, store: Ledger, keys: Sequence[str] | None = None) -> int:
+    """Free the claims of windows that ended early, and of `keys`. Returns the alerts raised again.
+
+    A claim notes when it last turned a repeat away. If that was after its window had ended, the
+    repeat is raised now. Redis keeps no text, so it has that of the alert that it repeated.
+    """
+    stale = store.read(lambda db: resolution.stale_claims(db, _BATCH, keys))
+    names = [message.key for message, _, _ in stale]
+    if not (names := [*names, *set(keys or ()).difference(names)]):
+        return 0
+    last_repeats = Claims(runtime.redis, "alert").void(names)
+    now, drafts = runtime.redis.now(), []
+    for (last, window, ended_at), (at, level) in zip(stale, last_repeats, strict=False):
+        if at > ended_at:
+            alert = Alert(last.kind, last.subject, last.title, last.body, labels=last.labels)
+            raised = Raised(alert, last.key, int(level), window)
+            draft = policy.draft(raised, Claim.UNDECIDED, runtime.settings, runtime.replica, now)
+            drafts.append(draft._replace(reason="reopened"))
+
+    def settle(db: sa.Connection) -> None:
+        admission.lock_windows(db, names)
+        admission.accept(db, drafts)
+        resolution.note_freed(db, {message.key: at for message, _, at in stale})
+
+    if stale:
+        store.write(settle)
+    return len(drafts)
+
+
+def announce(
+    db: sa.Connection,
+    runtime: Runtime,
+    alert: Alert,
+    now: float,
+    claim: Claim = Claim.UNDECIDED,
+    avoid: str | None = None,
+    only: str | None = None,
+) -> None:
+    """Accept one of Onebeat's own alerts, in the transaction that makes it true."""
+    draft = policy.draft(identify(alert, {}), claim, runtime.settings, runtime.replica, now)
+    names = [only] if only else policy.channels_for(draft.message, runtime.settings, avoid)
+    admission.accept(db, [draft._replace(channels=names)])
