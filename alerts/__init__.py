@@ -38,7 +38,7 @@ def send_many(alerts: Iterable[Alert]) -> list[Outcome]:
 def send_on_commit(
     kind: str, subject: object = None, title: str = "", *, using: str | None = None, **more: Any
 ) -> None:
-    """In Django, `send` once the transaction on the database `using` commits, or now if none is open.
+    """In Django, `send` once the open transaction on the database `using` commits, or else now.
 
     Nothing is sent if it rolls back. Bad arguments raise here, while it can still roll back.
     """

@@ -72,7 +72,9 @@ def identify(alert: Alert, kinds: Mapping[str, tuple[int, float]]) -> Raised:
         # `str()` runs the caller's code. If that raises, it must do so before the batch is formed.
         pairs = islice(labels.items(), MOST_LABELS) if labels else ()
         labels = {_text(name): _text(value) for name, value in pairs}
-        alert = Alert(kind, subject, _text(title or ""), _text(body), severity, window, labels, event)
+        alert = Alert(
+            kind, subject, _text(title or ""), _text(body), severity, window, labels, event
+        )
     return Raised(alert, key, level, length)
 
 

@@ -25,14 +25,16 @@ def dispatch(task: "Task[Any, Any]", kind: str, **alert: Any) -> dict[str, Any]:
 
     # The task's id is the alert's, so a message that is delivered twice is one alert.
     [outcome] = pipeline.admit([Alert(kind, **alert, id=task.request.id)])
-    is_committed = outcome.status == "silenced" or (outcome.status == "accepted" and not outcome.reason)
+    is_committed = outcome.status == "silenced" or (
+        outcome.status == "accepted" and not outcome.reason
+    )
     is_own = outcome.id == task.request.id and not (is_committed or task.request.is_eager)
     # Until the alert is in the ledger or delivered, the message is its only safe copy.
     if is_own and not runtime.current().part(Outbox).is_safe(str(outcome.id)):
         try:
             raise task.retry(countdown=_RETRY_IN)
         except Reject as error:  # The broker took no retry, and Celery would drop the message.
-            raise Reject(error.reason, requeue=True) from None
+            raise Reject(str(error), requeue=True) from None
     return {"outcome": outcome.status, "id": outcome.id} | (
         {"reason": outcome.reason} if outcome.reason else {}
     )

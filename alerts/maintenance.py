@@ -57,7 +57,9 @@ class Maintenance:
     def _is_my_turn(self) -> bool:
         turn = f"{signs.dispatchers(self._runtime)}:maintenance"
         try:
-            return self._ledger.up and bool(self._redis.call("SET", turn, 1, "NX", "PX", int(EVERY * 900)))
+            return self._ledger.up and bool(
+                self._redis.call("SET", turn, 1, "NX", "PX", int(EVERY * 900))
+            )
         except Unavailable:
             return True
 
@@ -125,8 +127,12 @@ class Maintenance:
             deliveries.cancel(db, list(waiting), why, now)
             known = troubles.routed(db, [message.id for message in waiting.values()])
             settings = self._runtime.settings
-            wanted = [(m, name) for m in waiting.values() for name in policy.channels_for(m, settings)]
-            messages.add_deliveries(db, [(m, name) for m, name in wanted if (m.id, name) not in known])
+            wanted = [
+                (m, name) for m in waiting.values() for name in policy.channels_for(m, settings)
+            ]
+            messages.add_deliveries(
+                db, [(m, name) for m, name in wanted if (m.id, name) not in known]
+            )
             return len(waiting)
 
         gone = [name for name in unserved if now - since[name] > _UNSERVED_AFTER]

@@ -103,7 +103,11 @@ class Pipeline:
             if waiting and time.monotonic() > give_up_at:
                 passed, waiting = [*passed, *((raised, Claim.UNDECIDED) for raised in waiting)], []
             if passed:
-                settings, replica, now = self._runtime.settings, self._runtime.replica, self._redis.now()
+                settings, replica, now = (
+                    self._runtime.settings,
+                    self._runtime.replica,
+                    self._redis.now(),
+                )
                 drafts = [policy.draft(*each, settings, replica, now) for each in passed]
                 outcomes |= _outbox(self._runtime).accept(drafts, owner)
                 for raised, _ in passed:

@@ -1,4 +1,4 @@
-"""Pure decisions: where an alert goes, whether it is a duplicate, and what is sent next and when."""
+"""Pure decisions: where an alert goes, whether it is a duplicate, and what is sent when."""
 
 import enum
 from collections.abc import Iterable, Mapping, Sequence
@@ -109,7 +109,9 @@ def decide(draft: Draft, window: Window | None) -> Decision | None:
     now = draft.message.accepted_at
     if draft.claim is Claim.WAIVED:
         return Decision(draft.reason, window is None or window.opened_at <= now)
-    is_free = not (window and window.firing and window.ends_at > now and window.level >= draft.level)
+    is_free = not (
+        window and window.firing and window.ends_at > now and window.level >= draft.level
+    )
     if draft.level == P0:
         return Decision("p0", is_free)
     has_failed_open = window and window.failed_open_id == window.alert_id

@@ -27,7 +27,7 @@ def failed(channel: str, alerts: Sequence[Titled], errors: Sequence[str]) -> Ale
     return Alert(FAILED, channel, f"Could not deliver {what} to {channel}", body, severity, "1m")
 
 
-def stalled(channel: str, seconds: float, error: str | None, waiting: Sequence[Titled]) -> Alert:
+def stalled(channel: str, seconds: float, error: str, waiting: Sequence[Titled]) -> Alert:
     title = f"Alerts have not been reaching {channel} for {spell(seconds)}"
     body = listing([*map(_line, waiting)], "Onebeat goes on trying.")
     return Alert(STALLED, channel, title, f"{error}\nWaiting for it:\n{body}")

@@ -47,7 +47,12 @@ class Watchdog:
         except Unavailable:
             self._ledger_since = math.inf
             raise
-        if replicas_well and jobs_well and self._stores.redis.up and not firing_keys(reports.STALLED):
+        if (
+            replicas_well
+            and jobs_well
+            and self._stores.redis.up
+            and not firing_keys(reports.STALLED)
+        ):
             self._ping()
 
     def _watch_jobs(self) -> bool:

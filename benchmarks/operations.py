@@ -9,8 +9,8 @@ from pathlib import Path
 
 import sqlalchemy as sa
 
-from alerts.store import retention
 from alerts.alert import key_of
+from alerts.store import retention
 from benchmarks.figures import Figure
 from onebeat import http, runtime
 from onebeat_ops import answers

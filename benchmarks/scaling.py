@@ -5,9 +5,9 @@ import time
 from unittest import mock
 
 import psutil
+from alerts.delivery.courier import Courier
 from celery import Celery
 
-from alerts.delivery.courier import Courier
 from benchmarks.alerts import distinct
 from benchmarks.figures import Figure
 from benchmarks.systems import Alertmanager, Onebeat, Recipe, running

@@ -1,4 +1,4 @@
-"""Onebeat's pytest fixture. pytest loads this in every project, so it imports nothing until used."""
+"""Onebeat's pytest fixture. pytest loads this in every project, so it imports little."""
 
 from collections.abc import Iterator
 from importlib import import_module

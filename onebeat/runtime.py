@@ -39,7 +39,7 @@ class Runtime:
                     self._parts[build] = build(self)
         return cast(T, self._parts[build])
 
-    def supply(self, build: "Callable[[Runtime], T]", part: T) -> None:
+    def supply(self, build: "Callable[[Runtime], object]", part: object) -> None:
         """Use `part` in place of `build(self)`."""
         self._parts[build] = part
 

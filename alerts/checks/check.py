@@ -5,8 +5,8 @@ from collections import Counter
 from collections.abc import Iterable
 from typing import Any
 
-from alerts.pipeline import admit
 from alerts.alert import Alert
+from alerts.pipeline import admit
 from onebeat.errors import Unavailable
 from onebeat.jobs import Timing
 from onebeat.settings import Settings

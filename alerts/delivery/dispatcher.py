@@ -109,7 +109,9 @@ class Dispatcher:
     def _dispatch(self) -> float:
         """Serve each queue that is due. Returns how long it is until one is due again."""
         all_queues = tuple(self._pools)
-        due, silenced_until = self._store.read(lambda db: queues.next_due(db, all_queues), _DEADLINE)
+        due, silenced_until = self._store.read(
+            lambda db: queues.next_due(db, all_queues), _DEADLINE
+        )
         now, has_more = self._redis.now(), False
         for queue, due_at in due.items():
             if due_at <= now and (room := self._pools[queue].room) > 0:

@@ -108,7 +108,7 @@ class Fallback:
         return [Outcome("accepted", sent[key]) if key in sent else later for key in keys]
 
     def await_delivery(self, alert_ids: Collection[str]) -> dict[str, str]:
-        """Wait a moment for the channels. Returns the alerts that are still undelivered, and why."""
+        """Wait a moment for the channels. Returns the alerts that are undelivered, and why."""
         deadline = time.monotonic() + _CALLER_WAITS
         while unsent := self.read(lambda db: deliveries.undelivered(db, alert_ids)):
             if time.monotonic() > deadline:
@@ -152,7 +152,7 @@ class Fallback:
                 existing_first = sorted(self._paths, key=lambda path: not os.path.exists(path))
                 path = next((each for each in existing_first if _is_private(each.parent)), None)
                 if not path:
-                    raise Unavailable("there is no temporary folder to write in; set TMPDIR")
+                    raise Unavailable("it has no folder to write in; set ONEBEAT_FALLBACK_DIR")
                 store = Ledger(f"sqlite:///{path}")
                 self._opened = store, Dispatcher(self._runtime, store)
                 threads.repeat("fallback", self.tend, _TEND_EVERY, until=self._runtime.closed)
@@ -188,6 +188,9 @@ def _failed(draft: Draft, cause: str) -> Outcome:
 
 def _scratch_folders() -> Iterator[Path]:
     """A container with a read-only root has no temporary folder, but it has shared memory."""
+    if chosen := os.environ.get("ONEBEAT_FALLBACK_DIR"):
+        yield Path(chosen)
+        return
     with contextlib.suppress(OSError):
         yield Path(tempfile.gettempdir())
     yield Path("/dev/shm")
@@ -196,7 +199,7 @@ def _scratch_folders() -> Iterator[Path]:
 def _is_private(folder: Path) -> bool:
     """Make `folder`. Another user may have made it first, to read or plant alerts."""
     try:
-        folder.mkdir(mode=0o700, exist_ok=True)
+        folder.mkdir(mode=0o700, parents=True, exist_ok=True)
         found = folder.lstat()
     except OSError:
         return False

@@ -35,4 +35,6 @@ def forward(runtime: Runtime) -> int:
 
 def merge(runtime: Runtime, bundle: Bundle) -> None:
     now = runtime.redis.now()
-    admission.write(runtime.ledger, lambda db: forwarding.merge(db, bundle, now, runtime.replica), _DEADLINE)
+    admission.write(
+        runtime.ledger, lambda db: forwarding.merge(db, bundle, now, runtime.replica), _DEADLINE
+    )

@@ -75,7 +75,11 @@ class ChannelPool:
     def _work(self) -> None:
         while request := self._requests.get():
             result = Result(self.queue.channel, request.token, request.batch)
-            if self._paused_until <= (began := time.monotonic()) <= request.leased_at + _START_WITHIN:
+            if (
+                self._paused_until
+                <= (began := time.monotonic())
+                <= request.leased_at + _START_WITHIN
+            ):
                 result = self._send(result)
                 self._usual_duration += (time.monotonic() - began - self._usual_duration) / 4
             else:

@@ -23,7 +23,10 @@ def renew(runtime: Runtime, address: str) -> None:
             ("ZADD", key, lapses_at, address),
             ("ZREMRANGEBYSCORE", key, 0, now),
             ("EXPIRE", key, LAPSE),
-            *(("SET", _channel(runtime, name), 1, "EX", LAPSE) for name in runtime.settings.channels),
+            *(
+                ("SET", _channel(runtime, name), 1, "EX", LAPSE)
+                for name in runtime.settings.channels
+            ),
         ]
     )
 

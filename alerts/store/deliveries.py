@@ -127,7 +127,9 @@ _still_wanted = _mine.where(deliveries.c.state != "cancelled")
 _failed = _still_wanted.values(token=sa.null(), failures=deliveries.c.failures + 1)
 _CHANGE = Prepared(_still_wanted)
 _FINISH = Prepared(_mine.values(token=sa.null(), failing_since=sa.null()))
-_PUT_OFF = Prepared(_failed.values(failing_since=sa.func.coalesce(deliveries.c.failing_since, _now)))
+_PUT_OFF = Prepared(
+    _failed.values(failing_since=sa.func.coalesce(deliveries.c.failing_since, _now))
+)
 _FAIL = Prepared(
     _failed.values(state="failed", finished_at=_now, reported=sa.false(), failing_since=sa.null())
 )

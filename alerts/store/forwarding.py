@@ -14,6 +14,7 @@ from alerts.alert import key_of, key_range, kind_of
 from alerts.policy import Claim, Draft
 from alerts.rounds import rounds
 from alerts.store import admission, messages, resolution
+from alerts.store.deliveries import cancel
 from alerts.store.messages import Outgoing
 from alerts.store.tables import PENDING_BY_KEY, alerts, attempts, deliveries, resolves, windows
 from onebeat.ledger.prepared import among, listed
@@ -36,7 +37,7 @@ def is_empty(db: sa.Connection) -> bool:
 def oldest(db: sa.Connection, limit: int) -> Bundle:
     """The oldest alerts. The times of resolves come only with the last of them."""
     ids = db.scalars(sa.select(alerts.c.id).order_by(alerts.c.accepted_at).limit(limit)).all()
-    times = {key: at for key, at in db.execute(resolves.select())} if len(ids) < limit else {}
+    times = {row.key: row.at for row in db.execute(resolves.select())} if len(ids) < limit else {}
     return export(db, ids)._replace(resolves=times)
 
 
@@ -105,7 +106,9 @@ def _copy_alerts(db: sa.Connection, rows: Sequence[Mapping[str, Any]]) -> None:
         admission.accept(db, [draft for (draft,) in runs])
     if resolved := [row for row in in_order if row["is_resolve"]]:
         db.execute(alerts.insert(), resolved)
-    if ended := [{"own": row["id"], "at": row["resolved_at"]} for row in rows if row["resolved_at"]]:
+    if ended := [
+        {"own": row["id"], "at": row["resolved_at"]} for row in rows if row["resolved_at"]
+    ]:
         mine = alerts.c.id == sa.bindparam("own"), alerts.c.resolved_at.is_(None)
         db.execute(alerts.update().where(*mine).values(resolved_at=sa.bindparam("at")), ended)
 
@@ -141,9 +144,9 @@ def _ended(db: sa.Connection, keys: Sequence[str]) -> dict[float, list[str]]:
         covering[key] += [first] * (first < key < last)
     marked = listed([each for names in covering.values() for each in names])
     query = resolves.select().where(among(resolves.c.key, "keys"))
-    resolved_at = {key: at for key, at in db.execute(query, {"keys": marked})}
-    last = sa.select(alerts.c.key, sa.func.max(alerts.c.accepted_at)).group_by(alerts.c.key)
-    raised = last.where(among(alerts.c.key, "keys"), ~alerts.c.is_resolve)
+    resolved_at = {row.key: row.at for row in db.execute(query, {"keys": marked})}
+    latest = sa.select(alerts.c.key, sa.func.max(alerts.c.accepted_at)).group_by(alerts.c.key)
+    raised = latest.where(among(alerts.c.key, "keys"), ~alerts.c.is_resolve)
     ended: dict[float, list[str]] = {}
     for key, raised_at in db.execute(raised, {"keys": listed(keys)}).all():
         if (at := max(resolved_at.get(name, 0) for name in covering[key])) > raised_at:
@@ -154,7 +157,7 @@ def _ended(db: sa.Connection, keys: Sequence[str]) -> dict[float, list[str]]:
 def _keep_last_word_true(db: sa.Connection, keys: Sequence[str], now: float, replica: str) -> None:
     """A key that fires may have been sent from one store before a resolve left the other."""
     query = (
-        sa.select(*messages.COLUMNS, *deliveries.c["channel", "finished_at", "token", "failures"])
+        sa.select(*messages.COLUMNS, *deliveries.c["channel", "finished_at", "token"])
         .add_columns(deliveries.c.id.label("delivery"), alerts.c.resolved_at)
         .join(deliveries, deliveries.c.alert_id == alerts.c.id)
         .join(windows, (windows.c.key == alerts.c.key) & windows.c.firing)
@@ -169,11 +172,10 @@ def _keep_last_word_true(db: sa.Connection, keys: Sequence[str], now: float, rep
     for (key, channel), firing in firings.items():
         if not (last := last_words[key, channel]).is_resolve:
             continue
-        if last.finished_at or last.token or last.failures:
+        if last.finished_at or last.token:
             again = replace(messages.read(firing), id=text.new_id(now), accepted_at=now)
             messages.enqueue(db, [Outgoing(again, [channel], "reopened", replica)])
         else:
-            stale = {"state": "cancelled", "error": "it fires again", "finished_at": now}
-            db.execute(deliveries.update().where(deliveries.c.id == last.delivery).values(stale))
+            cancel(db, [last.delivery], "the alert fires again", now)
             ended_by_it = alerts.c.key == key, alerts.c.resolved_at == last.accepted_at
             db.execute(alerts.update().where(*ended_by_it).values(resolved_at=None))

@@ -46,13 +46,9 @@ def read(row: Sequence[Any], **more: Any) -> Message:
     if details:
         more |= json.loads(details)
         more["severities"] = tuple(more.get("severities", ()))
-    return Message(
-        *plain,
-        labels={} if labels == "{}" else json.loads(labels),
-        resolved=bool(resolved),
-        closes=tuple(json.loads(closes)) if closes else (),
-        **more,
-    )
+    more["labels"] = {} if labels == "{}" else json.loads(labels)
+    more["resolved"], more["closes"] = bool(resolved), tuple(json.loads(closes)) if closes else ()
+    return Message(*plain, **more)
 
 
 def _alert_row(outgoing: Outgoing) -> dict[str, Any]:

@@ -9,7 +9,7 @@ from onebeat.ledger.schema import upsert
 
 
 def count(db: sa.Connection, name: str, window: float, failed: bool, once: bool) -> int:
-    """Record a result, and return the failures in a row. With `once`, one counts for each window."""
+    """Record a result, and return the failures in a row. With `once`, a window counts once."""
     failures: Any = probes.c.failures + 1 if failed else 0
     if failed and once:
         is_counted = (probes.c.counted_window >= window) & (probes.c.failures > 0)

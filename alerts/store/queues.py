@@ -102,8 +102,8 @@ def _pending(db: sa.Connection, row: Row, queue: Queue) -> PendingDelivery:
     message = messages.read(row, repeats=row.repeats or 0, progress=row.progress or "")
     if message.closes:
         message = replace(message, closes=_sent_alone(db, message.closes, queue.channel))
-    was_forwarded = row.reason == "ledger_down"
-    return PendingDelivery(*row[-6:], message, was_forwarded)
+    facts = row.delivery, row.level, row.turn, row.failures, row.expires_at, row.previous_id
+    return PendingDelivery(*facts, message, was_forwarded=row.reason == "ledger_down")
 
 
 def _sent_alone(db: sa.Connection, ids: Sequence[str], channel: str) -> tuple[str, ...]:
@@ -157,8 +157,7 @@ def _due(*conditions: sa.ColumnElement[bool], order: tuple[str, ...]) -> Prepare
     return Prepared(
         sa.select(*messages.COLUMNS, alerts.c.reason, _previous.c.repeats, chosen.c.progress)
         .add_columns(chosen.c.id.label("delivery"), chosen.c.level, chosen.c.kind.label("turn"))
-        .add_columns(chosen.c.failures, chosen.c.expires_at)
-        .add_columns(alerts.c.previous_id)
+        .add_columns(chosen.c.failures, chosen.c.expires_at, alerts.c.previous_id)
         .join_from(chosen, alerts, alerts.c.id == chosen.c.alert_id)
         .outerjoin(_previous, _previous.c.id == alerts.c.previous_id)
         .order_by(chosen.c.id)
@@ -168,7 +167,7 @@ def _due(*conditions: sa.ColumnElement[bool], order: tuple[str, ...]) -> Prepare
 _IN_QUEUE = PENDING, deliveries.c.urgent == sa.bindparam("is_urgent")
 _AT_LEVEL = PENDING_BY_KIND, deliveries.c.level == sa.bindparam("at_level"), ~deliveries.c.urgent
 _OLDEST = _due(*_IN_QUEUE, order=("due_at", "id"))
-_OF_OTHER_KEYS = _due(*_IN_QUEUE, sa.not_(among(deliveries.c.key, "keys").self_group()), order=("due_at", "id"))
+_OF_OTHER_KEYS = _due(*_IN_QUEUE, sa.not_(among(deliveries.c.key, "keys")), order=("due_at", "id"))
 _AFTER_KIND = _due(*_AT_LEVEL, deliveries.c.kind > sa.bindparam("last_kind"), order=("kind", "id"))
 _UP_TO_KIND = _due(*_AT_LEVEL, deliveries.c.kind <= sa.bindparam("last_kind"), order=("kind", "id"))
 _SENT_ALONE = Prepared(

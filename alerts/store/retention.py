@@ -2,7 +2,16 @@
 
 import sqlalchemy as sa
 
-from alerts.store.tables import PENDING, alerts, attempts, deliveries, resolves, silenced, silences, windows
+from alerts.store.tables import (
+    PENDING,
+    alerts,
+    attempts,
+    deliveries,
+    resolves,
+    silenced,
+    silences,
+    windows,
+)
 
 
 def prune(db: sa.Connection, before: float, limit: int) -> int:

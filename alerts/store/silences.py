@@ -44,9 +44,9 @@ def note_held(db: sa.Connection, held: Sequence[tuple[Message, str, int]], now: 
     again = {"times": silenced.c.times + insert.excluded.times, "last_at": now}
     rows: dict[tuple[str, str], dict[str, object]] = {}
     for m, silence_id, times in held:
-        row = {"key": m.key, "kind": m.kind, "subject": m.subject, "title": m.title}
-        row |= {"silence_id": silence_id, "times": times, "first_at": now, "last_at": now}
-        rows[m.key, silence_id] = row
+        words = {"key": m.key, "kind": m.kind, "subject": m.subject, "title": m.title}
+        count = {"silence_id": silence_id, "times": times, "first_at": now, "last_at": now}
+        rows[m.key, silence_id] = {**words, **count}
     either = insert.on_conflict_do_update(index_elements=["key", "silence_id"], set_=again)
     db.execute(either, [rows[key] for key in sorted(rows)])
 

@@ -76,9 +76,9 @@ def failing_channels(db: sa.Connection) -> dict[str, float]:
     return {channel: since for channel, since in rows if since}
 
 
-def last_error(db: sa.Connection, channel: str) -> str | None:
+def last_error(db: sa.Connection, channel: str) -> str:
     error = sa.select(deliveries.c.error).where(*_FAILING, deliveries.c.channel == channel)
-    return db.scalar(error.order_by(deliveries.c.failing_since).limit(1))
+    return str(db.scalar(error.order_by(deliveries.c.failing_since).limit(1)))
 
 
 def most_severe(db: sa.Connection, channel: str, before: float, limit: int) -> Sequence[Row]:
@@ -109,7 +109,9 @@ def waiting(db: sa.Connection, channel: str, limit: int) -> dict[int, Message]:
 
 def routed(db: sa.Connection, alert_ids: Collection[str]) -> set[tuple[str, str]]:
     """Each (alert id, channel) that has a delivery."""
-    query = sa.select(*deliveries.c["alert_id", "channel"]).where(among(deliveries.c.alert_id, "ids"))
+    query = sa.select(*deliveries.c["alert_id", "channel"]).where(
+        among(deliveries.c.alert_id, "ids")
+    )
     return {(row[0], row[1]) for row in db.execute(query, {"ids": listed(list(alert_ids))})}
 
 

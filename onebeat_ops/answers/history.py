@@ -6,8 +6,8 @@ from typing import Any
 
 import sqlalchemy as sa
 
-from alerts.store import tables
 from alerts.alert import key_of, key_range
+from alerts.store import tables
 from alerts.store.tables import alerts, silences
 from onebeat.ledger.schema import Row
 from onebeat.runtime import Runtime

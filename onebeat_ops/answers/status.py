@@ -4,8 +4,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from itertools import groupby
 
-from alerts.store import silences
 from alerts.silences import Silence
+from alerts.store import silences
 from onebeat import presence
 from onebeat.errors import Unavailable
 from onebeat.jobs import report

@@ -31,7 +31,7 @@ _UNREACHED = {
 class Event:
     at: float
     what: str
-    """accepted, resolved, silenced, attempt failed, delivered, digested, failed, cancelled or waiting."""
+    """accepted, resolved, silenced, attempt failed, waiting, or how a delivery ended."""
     channel: str | None
     replica: str | None
     detail: str

@@ -52,7 +52,9 @@ def delivered(alert: "Accepted") -> str:
     for delivery in alert.deliveries:
         state = "waiting" if delivery.state == "pending" else delivery.state
         by_state.setdefault(state, []).append(delivery.channel)
-    worst_first = [s for s in ("failed", "waiting", "cancelled", "digested", "delivered") if s in by_state]
+    worst_first = [
+        s for s in ("failed", "waiting", "cancelled", "digested", "delivered") if s in by_state
+    ]
     return "; ".join(f"{state}: {', '.join(by_state[state])}" for state in worst_first)
 
 

@@ -26,7 +26,9 @@ def silence(*matchers, seconds=60):
 
 
 def pager(site, receiver, name="pager"):
-    site.configure(f'[channels.{name}]\ntype = "pagerduty"\nrouting_key = "k"\nurl = "{receiver.url}"')
+    site.configure(
+        f'[channels.{name}]\ntype = "pagerduty"\nrouting_key = "k"\nurl = "{receiver.url}"'
+    )
 
 
 def pages(receiver, action="trigger"):

@@ -1,4 +1,4 @@
-"""`send` is safe in a logging handler and an exit handler, and an app's own tests need no server."""
+"""`send` is safe in a logging handler and an exit handler, and apps' tests need no server."""
 
 import pytest
 
@@ -35,7 +35,9 @@ def test_a_logging_handler_raises_one_alert(site, redis_server, receiver, fault)
 def test_a_first_send_in_an_exit_handler_is_delivered(site, receiver, request, ledger, imports):
     if ledger != "sqlite":
         down = "postgresql://me@127.0.0.1:1/ledger"
-        site.configure(database_url=down if ledger == "down" else request.getfixturevalue("postgres_url"))
+        site.configure(
+            database_url=down if ledger == "down" else request.getfixturevalue("postgres_url")
+        )
     done = site.python(f"""
         import atexit, threading
 
@@ -67,12 +69,15 @@ def test_the_fixture_and_send_on_commit_need_no_settings(tmp_path):
     with Site(tmp_path) as site:
         site.config.unlink()
         del site.env["ONEBEAT_CONFIG"]
-        site.write("test_shop.py", """
+        site.write(
+            "test_shop.py",
+            """
             import alerts, django, pytest
             from django.conf import settings
             from django.db import transaction
 
-            settings.configure(DATABASES={"default": {"ENGINE": "django.db.backends.sqlite3", "NAME": ":memory:"}})
+            database = {"ENGINE": "django.db.backends.sqlite3", "NAME": ":memory:"}
+            settings.configure(DATABASES={"default": database})
             django.setup()
 
             def test_only_a_commit_sends(sent_alerts):
@@ -83,6 +88,7 @@ def test_the_fixture_and_send_on_commit_need_no_settings(tmp_path):
                     alerts.send_on_commit("low_credits", subject=42, severity="P1", labels={"a": 1})
                     assert not sent_alerts
                 assert [(each.subject, each.severity) for each in sent_alerts] == [("42", "P1")]
-        """)
+        """,
+        )
         assert "1 passed" in site.run("pytest", "-p", "no:cacheprovider", "test_shop.py").stdout
         assert not (tmp_path / ".onebeat").exists()

@@ -9,7 +9,7 @@ from alerts import Alert
 from alerts.alert import identify
 from alerts.memory import Memory
 from onebeat import runtime
-from tests.rig import SLACK, RedisServer, wait_for
+from tests.rig import SLACK, RedisServer
 
 TIGHT_SLACK = 1.5
 
@@ -28,7 +28,8 @@ def test_with_redis_broken_and_nothing_else_alive_the_caller_sends(
         from onebeat import runtime
         # A busy machine may take seconds over imports, and that is not the wait for Redis.
         runtime.current().ledger.migrate(60)
-        runtime.current().part(alerts.pipeline.Pipeline), runtime.current().part(alerts.outbox.Outbox)
+        runtime.current().part(alerts.pipeline.Pipeline)
+        runtime.current().part(alerts.outbox.Outbox)
         began = time.time()
         first = alerts.send("low_credits", subject=0).status
         returned = time.time()
@@ -114,5 +115,3 @@ def test_a_24_hour_key_survives_600_alerts_20_minutes_later():
     assert memory.has_sent(daily, now=1000 + 1201)
     assert not memory.has_sent(early, now=1000 + 1201)
     assert not memory.has_sent(daily, now=1000 + 86400)
-
-

@@ -6,6 +6,7 @@ import pytest
 
 import alerts
 from alerts import Alert, maintenance, reports
+from alerts.delivery.dispatcher import Dispatcher
 from alerts.outbox import Outbox
 from onebeat import runtime
 from tests.alerts.stories import story
@@ -15,6 +16,7 @@ from tests.rig import Answer, Receiver, holds_for, wait_for
 def maintain():
     """One pass, as a worker or a beat makes twice a second."""
     runtime.current().part(maintenance.Maintenance).run()
+    runtime.current().part(Dispatcher).wake()
 
 
 def retry():
@@ -36,9 +38,7 @@ def test_a_final_failure_is_reported_on_the_other_channel(any_site, receiver, se
     receiver.wait_for_alerts(1)
 
 
-def test_failures_that_follow_a_report_are_in_the_next_one(
-    site, receiver, second, sql
-):
+def test_failures_that_follow_a_report_are_in_the_next_one(site, receiver, second, sql):
     site.activate()
     receiver.answer = Answer(410)
     alerts.send("one")
@@ -81,11 +81,15 @@ def test_onebeats_own_alert_is_reported_like_any_other(site, receiver, second):
     assert "Job billing failed" in second.wait_for_alerts(1, reports.FAILED)[0]["body"]
 
 
-def test_a_retry_sends_one_copy_of_each_key_and_resolves_the_report(any_site, receiver, second, sql):
+def test_a_retry_sends_one_copy_of_each_key_and_resolves_the_report(
+    any_site, receiver, second, sql
+):
     any_site.configure('[[routes]]\nkind = "low_credits"\nchannels = "ops"')
     any_site.activate()
     receiver.answer = Answer(410)
-    failed = "select count(*) from onebeat_deliveries where state = 'failed' and kind = 'low_credits'"
+    failed = (
+        "select count(*) from onebeat_deliveries where state = 'failed' and kind = 'low_credits'"
+    )
     for run in range(1, 7):
         batch = [Alert("low_credits", n) for n in range(3)]
         wait_for(lambda batch=batch: [alerts.send_many(batch), sql(failed)][1] >= [(3 * run,)])  # noqa: B023
@@ -96,7 +100,7 @@ def test_a_retry_sends_one_copy_of_each_key_and_resolves_the_report(any_site, re
 
     receiver.answer = Answer()
     assert retry() == 3
-    wait_for(lambda: maintain() or alerts.send("wake", len(second.requests)) and second.alerts(reports.FAILED, "alert.resolved"))
+    wait_for(lambda: maintain() or second.alerts(reports.FAILED, "alert.resolved"))
     assert sorted(each["subject"] for each in receiver.alerts("low_credits")) == ["0", "1", "2"]
 
 
@@ -106,11 +110,19 @@ def test_a_channel_that_keeps_failing_is_reported_and_stops_the_heartbeat(
 ):
     def backdate(seconds):
         change = "failing_since = failing_since - :by, expires_at = expires_at - :by"
-        wait_for(lambda: sql(f"update onebeat_deliveries set {change} where failures > 0 returning id", by=seconds))
+        wait_for(
+            lambda: sql(
+                f"update onebeat_deliveries set {change} where failures > 0 returning id",
+                by=seconds,
+            )
+        )
 
     with Receiver() as monitor:
         site.configure(heartbeat_url=monitor.url)
-        site.write("quick.py", "from alerts import watchdog; watchdog._BETWEEN_PINGS = 0; from tasks import app")
+        site.write(
+            "quick.py",
+            "from alerts import watchdog; watchdog._BETWEEN_PINGS = 0; from tasks import app",
+        )
         site.replicas(1, app="quick")
         site.activate()
         wait_for(lambda: monitor.requests, what="a heartbeat")
@@ -132,13 +144,16 @@ def test_a_channel_that_keeps_failing_is_reported_and_stops_the_heartbeat(
         assert len(receiver.alerts()) == 1 and not receiver.alerts(reports.STALLED)
 
 
-def test_what_waits_for_a_renamed_channel_follows_the_routes(site, receiver, second, sql, monkeypatch):
+def test_what_waits_for_a_renamed_channel_follows_the_routes(
+    site, receiver, second, sql, monkeypatch
+):
     site.configure(default_channels=["ops"])
     receiver.answer = Answer(429, {"Retry-After": "3600"})
-    site.python('import alerts; alerts.send("service_down", "api"); alerts.resolve("service_down", "api")')
+    site.python(
+        'import alerts; alerts.send("service_down", "api"); alerts.resolve("service_down", "api")'
+    )
     site.configure(webhook_url=None, default_channels=["second"])
     monkeypatch.setattr(maintenance, "_UNSERVED_AFTER", 0.5)
     site.activate()
     wait_for(lambda: maintain() or sql("select 1 from onebeat_deliveries where channel = 'second'"))
-    alerts.send("onebeat_wakes_a_dispatcher")
     wait_for(lambda: story(second) == ["firing", "resolved"])

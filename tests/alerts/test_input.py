@@ -87,7 +87,8 @@ class Unprintable:
 
 
 @pytest.mark.parametrize(
-    "bad", [{"labels": {"user": Unprintable()}}, {"body": Unprintable()}, {"subject": Unprintable()}]
+    "bad",
+    [{"labels": {"user": Unprintable()}}, {"body": Unprintable()}, {"subject": Unprintable()}],
 )
 def test_a_value_whose_text_cannot_be_read_loses_none_of_the_others(site, receiver, bad):
     site.activate()

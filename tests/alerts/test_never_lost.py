@@ -111,11 +111,11 @@ def test_dispatch_is_not_acknowledged_while_its_alert_is_only_on_one_machine(
         site.configure(database_url=postgres_proxy.url, broker_url=broker.url)
         postgres_proxy.cut()
         receiver.answer = Answer(503)
-        machines = [{"TMPDIR": str(site.write(f"{name}/x", "").parent)} for name in "ab"]
+        machines = [{"ONEBEAT_FALLBACK_DIR": str(tmp_path / name)} for name in "ab"]
         doomed = site.worker(env=machines[0])
         site.python("""
             from tasks import app
-            app.send_task("alerts.dispatch", kwargs={"kind": "down", "severity": "P0"}, queue="onebeat.alerts")
+            app.tasks["alerts.dispatch"].delay(kind="down", severity="P0")
         """)
         doomed.wait_for_text("Retry in")
         doomed.stop()

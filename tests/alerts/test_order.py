@@ -88,7 +88,9 @@ def test_a_resolve_is_muted_only_where_its_alert_was_never_tried(site, receiver,
     assert (story(receiver, "tried"), story(receiver, "untried")) == (["resolved"], [])
 
 
-def test_p0s_of_one_key_that_wait_together_are_one_incident(any_site, receiver, second, sql, patient):
+def test_p0s_of_one_key_that_wait_together_are_one_incident(
+    any_site, receiver, second, sql, patient
+):
     any_site.configure(webhook_url=None)
     pager(any_site, receiver)
     any_site.activate()
@@ -108,7 +110,9 @@ def test_p0s_of_one_key_that_wait_together_are_one_incident(any_site, receiver, 
     wait_for(lambda: pages(receiver, "resolve") and "other" in kinds(receiver))
     (storm,) = [each for each in pages(receiver) if each["payload"]["class"] == "storm"]
     assert "100" in str(storm["payload"])
-    wait_for(lambda: storm["dedup_key"] in [each["dedup_key"] for each in pages(receiver, "resolve")])
+    wait_for(
+        lambda: storm["dedup_key"] in [each["dedup_key"] for each in pages(receiver, "resolve")]
+    )
     holds_for(lambda: len(pages(receiver, "resolve")) < 10, 1, "no resolve for each merged alert")
 
     alerts.send("storm", "db", severity="P0")

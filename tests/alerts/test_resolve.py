@@ -5,8 +5,8 @@ import time
 import alerts
 from alerts import Alert
 from alerts.outbox import Outbox
-from alerts.store import silences
 from alerts.silences import Matcher
+from alerts.store import silences
 from onebeat import runtime
 from tests.alerts.stories import silence, story
 from tests.rig import Answer, Proxy, wait_for

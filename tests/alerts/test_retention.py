@@ -3,8 +3,8 @@ import time
 import alerts
 from alerts import Alert
 from alerts.store import retention
-from onebeat_ops.web.alertmanager import standing
 from onebeat import runtime
+from onebeat_ops.web.alertmanager import standing
 from tests.rig import Answer, wait_for
 
 DAY = 86400

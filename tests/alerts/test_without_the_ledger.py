@@ -51,7 +51,7 @@ def test_a_locked_sqlite_ledger_fails_open(site, database_url, receiver):
 
 def machine(site, name):
     """The environment of a process that shares no fallback store with this one."""
-    return {"TMPDIR": str(site.write(f"{name}/x", "").parent)}
+    return {"ONEBEAT_FALLBACK_DIR": str(site.folder / name)}
 
 
 def test_what_a_killed_caller_accepted_is_delivered_by_its_machine(
@@ -111,7 +111,9 @@ def test_without_the_ledger_a_chat_is_paced_and_digested(cut_site, postgres_prox
     assert any(b"digest" in request.body for request in receiver.requests)
 
 
-def test_a_resolve_that_waited_does_not_follow_the_alerts_return(cut_site, postgres_proxy, receiver, sql, states):
+def test_a_resolve_that_waited_does_not_follow_the_alerts_return(
+    cut_site, postgres_proxy, receiver, sql, states
+):
     alerts.send("service_down", "api")
     wait_for(lambda: states() == ["delivered"])
     receiver.script(Answer(429, {"Retry-After": "600"}))
@@ -121,7 +123,9 @@ def test_a_resolve_that_waited_does_not_follow_the_alerts_return(cut_site, postg
     alerts.send("service_down", "api")
     receiver.wait_for_alerts(2)
     postgres_proxy.resume()
-    wait_for(lambda: runtime.current().ledger.up and states() == ["delivered", "cancelled", "delivered"])
+    wait_for(
+        lambda: runtime.current().ledger.up and states() == ["delivered", "cancelled", "delivered"]
+    )
     assert alerts.resolve("service_down", "api").status == "accepted"
 
 
@@ -191,7 +195,11 @@ def test_a_delivery_that_the_ledger_missed_is_not_repeated(
     wait_for(lambda: receiver.requests)
     postgres_proxy.cut()
     receiver.release()
-    wait_for(lambda: "sent" in map(redis_server.client.get, redis_server.client.keys("onebeat:delivery:*")))
+    wait_for(
+        lambda: (
+            "sent" in map(redis_server.client.get, redis_server.client.keys("onebeat:delivery:*"))
+        )
+    )
     sender.kill()
 
     postgres_proxy.resume()

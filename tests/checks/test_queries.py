@@ -8,8 +8,8 @@ import sqlalchemy as sa
 
 import alerts
 from alerts import checks
-from alerts.store import tables
 from alerts.checks import CheckError, query
+from alerts.store import tables
 from onebeat import runtime
 from onebeat.errors import SettingsError, Unavailable
 from tests.rig import wait_for

@@ -8,6 +8,7 @@ import redis
 import trustme
 
 from onebeat_ops.servers import HOST, PrivateRedis, free_port
+from tests.rig.waiting import wait_for
 
 
 class RedisServer(PrivateRedis):
@@ -24,7 +25,9 @@ class RedisServer(PrivateRedis):
     def dispatchers(self) -> list[str]:
         """The addresses of the workers and beats that callers would leave their alerts to."""
         keys = [key for key in self.client.keys("*:dispatchers:*") if key.count(":") == 2]
-        signs = [each for key in keys for each in self.client.zrangebyscore(key, time.time(), "inf")]
+        signs = [
+            each for key in keys for each in self.client.zrangebyscore(key, time.time(), "inf")
+        ]
         return [address for address, listeners in self.client.pubsub_numsub(*signs) if listeners]
 
     def wait_for_dispatchers(self, count: int) -> None:

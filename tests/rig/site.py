@@ -29,6 +29,7 @@ class Site:
         self.webhook_url = webhook_url
         self.settings = settings
         self.env = {"ONEBEAT_CONFIG": str(self.config), "PYTHONUNBUFFERED": "1"}
+        self.env["ONEBEAT_FALLBACK_DIR"] = str(folder / "fallback")
         self.processes: list[Process] = []
         self._tables = ""
         self._activation: contextlib.ExitStack | None = None

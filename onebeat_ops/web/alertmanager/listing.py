@@ -8,8 +8,8 @@ from typing import Any
 import flask
 from flask import Response, request
 
-from alerts.store import silences
 from alerts.message import Message
+from alerts.store import silences
 from onebeat import runtime as process
 from onebeat.runtime import Runtime
 from onebeat_ops import answers

@@ -7,9 +7,9 @@ import flask
 import sqlalchemy as sa
 from flask import Response, abort, request
 
-from alerts.store import silences
 from alerts.message import Message
 from alerts.silences import Matcher, Silence, new
+from alerts.store import silences
 from onebeat import runtime
 from onebeat_ops.web.alertmanager.wire import Body, Moment, cause, filters, timestamp
 

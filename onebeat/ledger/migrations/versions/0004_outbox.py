@@ -1,5 +1,7 @@
 """Order by severity and kind, stalled channels, and resolves that overtake a forwarded alert."""
 
+from typing import Any
+
 import sqlalchemy as sa
 from alembic import op
 
@@ -8,7 +10,7 @@ from onebeat.ledger.schema import Key
 revision = "0004"
 down_revision = "0003"
 
-_COLUMNS = {
+_COLUMNS: dict[str, list[sa.Column[Any]]] = {
     "onebeat_windows": [sa.Column("failed_open_id", Key)],
     "onebeat_alerts": [sa.Column("details", sa.Text)],
     "onebeat_deliveries": [
