@@ -5,9 +5,9 @@ import time
 from unittest import mock
 
 import psutil
-from alerts.delivery.courier import Courier
 from celery import Celery
 
+from alerts.delivery.dispatcher import Dispatcher
 from benchmarks.alerts import distinct
 from benchmarks.figures import Figure
 from benchmarks.systems import Alertmanager, Onebeat, Recipe, running
@@ -44,14 +44,14 @@ def workers(count: int) -> Figure:
 
 
 def backlog(count: int, name: str, database_url: str | None) -> Figure:
-    """Accepted while nothing delivered, then sent by one beat's sweep with no worker."""
+    """Accepted while nothing delivered, then sent by one beat with no worker."""
     with running(Onebeat, database_url=database_url, processes=0) as system:
-        with mock.patch.object(Courier, "deliver_before_exit"):
+        with mock.patch.object(Dispatcher, "deliver_before_exit"):
             system.send_batch("backlog", range(count))
         system.site.beat()
         began = time.time()
         took = system.sink.wait_for_more(count) - began
-    return Figure(f"One sweep over a backlog of {count:,}, {name}", "s", took)
+    return Figure(f"One dispatcher over a backlog of {count:,}, {name}", "s", took)
 
 
 def dispatch(count: int) -> Figure:

@@ -7,8 +7,10 @@ import pytest
 import sqlalchemy as sa
 
 import alerts
-from alerts import repeats, silences
+from alerts import silences
 from alerts.alert import key_of
+from alerts.maintenance import Maintenance
+from alerts.store import silences as stored_silences
 from benchmarks.operations import fill
 from onebeat import runtime
 from onebeat.errors import Unavailable
@@ -36,7 +38,7 @@ def story(kind, subject, last):
 def silence(current, kind, seconds=600):
     now = current.redis.fresh_now()
     new = silences.new([silences.Matcher("kind", kind)], "moving", "someone", now, now + seconds)
-    current.ledger.write(lambda db: silences.save(db, new))
+    current.ledger.write(lambda db: stored_silences.save(db, new))
     return new
 
 
@@ -64,7 +66,7 @@ def test_a_repeat_is_counted_once_whether_redis_or_the_ledger_has_it(current):
     for _ in range(4):
         alerts.send("disk", 1)
     assert answers.firing(current).alerts[0].repeats == 3
-    repeats.move(current)
+    current.part(Maintenance)._count_repeats()
     alerts.send("disk", 1)
     assert answers.firing(current).alerts[0].repeats == 4
 
@@ -131,12 +133,12 @@ def test_a_timeline_names_the_silence_that_held_an_alert(current):
     assert [(one.subject, one.times) for one in answers.silenced(current, "disk")] == [("1", 2)]
     assert answers.latest_keys(current, "disk", subjectless=False) == [timeline.key]
 
-    current.ledger.write(lambda db: silences.end(db, held.id, current.redis.now()))
+    current.ledger.write(lambda db: stored_silences.end(db, held.id, current.redis.now()))
     assert story("disk", 1, "silenced").state == "ended"
 
 
 def test_a_failure_that_is_reported_while_it_is_read_is_listed_once(current, receiver, monkeypatch):
-    monkeypatch.setattr("alerts.failures.follow_up", lambda _: None)
+    monkeypatch.setattr("alerts.maintenance.report_failures", lambda *_: None)
     receiver.answer = Answer(410)
     lost = alerts.send("disk", 1)
     story("disk", 1, "failed")

@@ -8,6 +8,7 @@ from playwright.sync_api import expect
 
 import alerts
 from alerts import silences
+from alerts.store import silences as stored_silences
 from onebeat import jobs, runtime
 from onebeat.jobs.report import RunStatus
 from onebeat.jobs.schedules import Interval
@@ -76,7 +77,7 @@ def test_hostile_text_stays_text_on_every_page_and_fits_a_phone(site, page, rece
     alerts.send(HOSTILE, HOSTILE, HOSTILE, body=HOSTILE + "x" * 500, labels={HOSTILE: HOSTILE})
     receiver.wait_for_alerts(kind=HOSTILE)
     silence = silences.new([silences.Matcher("subject", HOSTILE)], HOSTILE, HOSTILE, now, now + 600)
-    ledger.write(lambda db: silences.save(db, silence))
+    ledger.write(lambda db: stored_silences.save(db, silence))
 
     def fail():
         raise RuntimeError(HOSTILE)

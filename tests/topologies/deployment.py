@@ -62,18 +62,15 @@ class Deployment:
         assert len(wait_for(lambda: self.senders(subject), what=f"the alert on {subject}")) == 1
 
     def wakes_a_worker(self) -> None:
-        """The broker carries a bare caller's wake-up. Without it, the sweep would hide a fault."""
+        """A bare caller leaves its alert to a replica."""
 
-        def wake_ups() -> int:
-            return sum(each.output().count("'outcome': 'delivering'") for each in self.processes)
+        def is_left() -> bool:
+            # On a slow machine a caller may give up on Redis, and deliver by itself.
+            subject = f"urgent-{time.time()}"
+            self.site.python(f"import alerts; alerts.send('trial', '{subject}', severity='P0')")
+            return wait_for(lambda: self.senders(subject)) != ["caller"]
 
-        def is_woken() -> bool:
-            # On a slow machine a caller may give up on the broker, and deliver by itself.
-            self.site.python("import alerts; alerts.send('trial', 'urgent', severity='P0')")
-            return wake_ups() > before
-
-        before = wake_ups()
-        wait_for(is_woken, what="a worker to be woken")
+        wait_for(is_left, what="a replica to be woken")
 
     def runs_the_job(self, timeout: float = 30) -> None:
         """The job is not safe to repeat, so it runs only with Redis, the broker and a worker."""
