@@ -183,6 +183,10 @@ class Pipeline:
 
 
 def _outbox(current: runtime.Runtime) -> "Outbox":
+    return current.part(_load_outbox)
+
+
+def _load_outbox(current: runtime.Runtime) -> "Outbox":
     from alerts.outbox import Outbox  # Slow to import, and a repeat needs no SQL.
 
     return current.part(Outbox)

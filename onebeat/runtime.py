@@ -34,6 +34,7 @@ class Runtime:
     def part(self, build: "Callable[[Runtime], T]") -> T:
         """This runtime's one `build(self)`. Parts are made on first use and never cross a fork."""
         if build not in self._parts:
+            threads.allow_imports_at_exit()
             with self._lock:
                 if build not in self._parts:
                     self._parts[build] = build(self)

@@ -4,6 +4,7 @@ gevent and eventlet may patch `threading` after this module was imported, so its
 when they are needed, and looked up in `threading` each time.
 """
 
+import importlib
 import logging
 import os
 import threading
@@ -54,6 +55,20 @@ def within(timeout: float, work: Callable[[], T]) -> T:
     if call.error:
         raise call.error
     return cast(T, call.result)
+
+
+def allow_imports_at_exit() -> None:
+    """redis-py imports `concurrent.futures.thread`, which refuses to load in an exit handler.
+
+    It would register a hook for a stage of the exit that is over, and that nothing here needs.
+    """
+    flags = vars(threading)
+    if flags.get("_SHUTTING_DOWN"):
+        flags["_SHUTTING_DOWN"] = False
+        try:
+            importlib.import_module("concurrent.futures.thread")
+        finally:
+            flags["_SHUTTING_DOWN"] = True
 
 
 def green_library() -> str | None:

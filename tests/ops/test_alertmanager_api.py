@@ -115,8 +115,8 @@ def test_what_is_neither_recorded_nor_sent_is_not_answered_200(
     site.configure(database_url=postgres_proxy.url)
     server = Server(site)
     postgres_proxy.cut()
-    wait_for(lambda: server.post(posted("Sent")).status == 200)  # A slow channel makes it 503.
-    assert len(receiver.alerts("Sent")) == 1
+    assert server.post(posted("Sent")).status == 200
+    receiver.wait_for_alerts(1, "Sent")
     assert server.post(posted("Sent", end=time.time() - 1)).status == 503
     redis_server.kill()
     receiver.stop()
