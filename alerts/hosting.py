@@ -2,7 +2,7 @@
 
 from typing import TYPE_CHECKING, Any
 
-from alerts import pipeline
+from alerts import pipeline, task_queue
 from alerts.alert import Alert
 from onebeat import runtime
 from onebeat.errors import exit_on_mistake
@@ -55,13 +55,13 @@ def prune(db: "sa.Connection", before: float, limit: int) -> int:
 def install(app: "Celery[Any]") -> None:
     from celery import signals
 
-    queue = f"{runtime.current().settings.namespace}.alerts"
+    queue: Any = task_queue.name(app, runtime.current().settings)
     options: dict[str, Any] = {"acks_late": True, "reject_on_worker_lost": True, "shared": False}
     app.task(name="alerts.dispatch", bind=True, queue=queue, max_retries=None, **options)(dispatch)  # type: ignore[no-untyped-call]
 
     def prepare_worker(instance: Any, **_: Any) -> None:
         if instance.app is app:
-            app.amqp.queues.select_add(queue)
+            task_queue.consume(app, runtime.current().settings)
 
     def warm_up(sender: Any, **_: Any) -> None:
         """Before the pool forks, so that no child pays for imports with an alert waiting."""

@@ -6,7 +6,7 @@ from importlib.metadata import entry_points
 from types import ModuleType
 from typing import TYPE_CHECKING, Any
 
-from onebeat import runtime
+from onebeat import name_clashes, runtime
 from onebeat.errors import SettingsError, Unavailable, exit_on_mistake
 from onebeat.settings import Settings
 
@@ -20,7 +20,8 @@ log = logging.getLogger(__name__)
 
 def parts() -> list[ModuleType]:
     """The packages built on this one. Each has `jobs`, `install` and `prune`."""
-    return [point.load() for point in entry_points(group="onebeat.parts")]
+    hidden = name_clashes.hidden()
+    return [one.load() for one in entry_points(group="onebeat.parts") if one.name not in hidden]
 
 
 def jobs(settings: Settings) -> "list[Job]":
@@ -36,6 +37,7 @@ def install(app: "Celery[Any]") -> None:
     from celery import signals
 
     from onebeat.jobs.task import host, keep_reconnecting
+    from onebeat.presence import Presence
 
     def add_tasks(**_: Any) -> None:
         try:
@@ -53,6 +55,12 @@ def install(app: "Celery[Any]") -> None:
                 current = runtime.current()
                 jobs(current.settings)
                 current.require_stores()
+            if clash := name_clashes.notice():
+                log.warning("%s", clash)
+
+    def announce_worker(sender: Any, **_: Any) -> None:
+        if sender.app is app:
+            runtime.current().part(Presence).announce("worker")
 
     def migrate(sender: Any, **_: Any) -> None:
         """Before the pool forks. A beat does not wait for this: its threads' first use migrates."""
@@ -68,5 +76,6 @@ def install(app: "Celery[Any]") -> None:
     signals.beat_init.connect(check_settings, weak=False)
     signals.worker_init.connect(check_settings, weak=False)
     signals.worker_init.connect(migrate, weak=False)
+    signals.worker_ready.connect(announce_worker, weak=False)
     # A pool's child leaves through os._exit, which runs no exit handler.
     signals.worker_process_shutdown.connect(lambda **_: runtime.close(), weak=False)

@@ -6,6 +6,7 @@ import os
 from dataclasses import dataclass
 
 from onebeat.errors import Unavailable
+from onebeat.first_contact import FirstContact
 from onebeat.runtime import Runtime
 from onebeat.threads import repeat
 
@@ -33,7 +34,8 @@ class Presence:
     def announce(self, role: str) -> None:
         if role not in self._roles:
             self._roles.add(role)
-            repeat("presence", lambda: self._renew(role), 1, until=self._runtime.closed)
+            contact = FirstContact(self._runtime, role)
+            repeat("presence", lambda: self._renew(role, contact), 1, until=self._runtime.closed)
 
     def close(self) -> None:
         redis = self._runtime.redis
@@ -41,12 +43,21 @@ class Presence:
             for role in self._roles:
                 redis.call("HDEL", redis.key("processes"), _name(self._runtime, role))
 
-    def _renew(self, role: str) -> None:
+    def _renew(self, role: str, contact: FirstContact) -> None:
+        with contact.trying("Redis"):
+            self._sign(role)
+        if (
+            not self._runtime.ledger.known_as
+        ):  # Last, so that one that hangs delays no sign of life.
+            with contact.trying("the ledger"):
+                self._runtime.ledger.identity()
+                with contextlib.suppress(Unavailable):
+                    self._sign(role)  # Again, now with the ledger's name.
+
+    def _sign(self, role: str) -> None:
         runtime, redis = self._runtime, self._runtime.redis
         facts = [runtime.replica, role, os.getpid(), runtime.ledger.known_as, redis.sync_clock()]
         redis.call("HSET", redis.key("processes"), _name(runtime, role), json.dumps(facts))
-        if not runtime.ledger.known_as:  # Last, so that a ledger that hangs delays no sign of life.
-            runtime.ledger.identity()
 
 
 def processes(runtime: Runtime) -> list[Process]:

@@ -139,6 +139,10 @@ def adopt(app: "Celery[Any]") -> None:
         runtime.app = app
 
 
+def adopted() -> "Celery[Any] | None":
+    return _app
+
+
 def close() -> None:
     """Close the runtime. A later use, as by another exit handler, builds a new one."""
     for runtime in (*_runtimes.values(), *_replaced):

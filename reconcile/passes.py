@@ -1,7 +1,8 @@
 """One pass, from the user's rows to their correction."""
 
-from collections.abc import Callable, Mapping
-from contextlib import closing
+from collections.abc import Callable, Mapping, Set
+from contextlib import closing, suppress
+from dataclasses import replace
 from itertools import islice
 
 from onebeat.runtime import Runtime, current
@@ -23,6 +24,8 @@ Progress = Callable[[str, int, int | None], None]
 
 # Past this many failed lookups, if they are the greater part, the provider is taken to be down.
 _FAILED_LOOKUPS = 20
+# How many missing sandboxes are asked about before the guard believes a listing.
+_SAMPLE = 10
 
 
 def run(progress: Progress | None = None) -> Report:
@@ -78,6 +81,11 @@ class Pass:
                 self._distrust_empty_listing(found)
             report.stop = guard.objection(found, expected.keys(), self._settings.max_missing)
             if report.stop:
+                found = replace(
+                    found, missing=found.missing - self._alive(found.missing - {*expected})
+                )
+                report.stop = guard.objection(found, expected.keys(), self._settings.max_missing)
+            if report.stop:
                 self._stop(found)
             else:
                 report.skipped |= self._correct(found.doubted, expected)
@@ -114,6 +122,23 @@ class Pass:
                     f"the provider's listing is empty, though sandbox {sandbox_id} is "
                     f"{sandbox.state}; check reconcile.provider, and its filter if it has one"
                 )
+
+    def _alive(self, unlisted: Set[str]) -> set[str]:
+        """Those that answer by id. If none of a sample does, as in a wrong account, none counts."""
+        alive: set[str] = set()
+
+        def ask(sandbox_id: str) -> None:
+            with suppress(ProviderError):
+                if self._find(sandbox_id):
+                    alive.add(sandbox_id)
+
+        names = sorted(unlisted)
+        sample = names[:: -(-len(names) // _SAMPLE)]
+        side_by_side(ask, sample, self._deadline)
+        if alive:
+            side_by_side(ask, sorted(unlisted - {*sample}), self._deadline)
+            self._carryover.forget(alive)
+        return alive
 
     def _stop(self, found: Diff) -> None:
         self._carryover.keep_stopped(found.missing)

@@ -35,7 +35,7 @@ def pytest_runtest_makereport(item):
 @pytest.fixture(autouse=True, scope="session")
 def _without_the_developers_settings():
     """A test must never reach the stores that the developer's shell names."""
-    for name in ("CONFIG", "REDIS_URL", "BROKER_URL", "DATABASE_URL", "APP_DATABASE_URL"):
+    for name in ("APP", "CONFIG", "REDIS_URL", "BROKER_URL", "DATABASE_URL", "APP_DATABASE_URL"):
         os.environ.pop(f"ONEBEAT_{name}", None)
     for name in ("CELERY_BROKER_URL", "CELERY_RESULT_BACKEND"):
         os.environ.pop(name, None)

@@ -65,6 +65,7 @@ def test_a_settings_example_is_valid(code, tmp_path, monkeypatch):
 def test_a_command_example_parses(code):
     for line in re.findall("^onebeat (.*)", code.replace("\\\n", " "), re.M):
         words, command = shlex.split(line.partition(" | ")[0], comments=True), main
+        words = words[2:] if words[0] == "-A" else words
         context = click.Context(main)
         while (
             isinstance(command, click.Group)

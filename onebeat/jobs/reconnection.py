@@ -1,12 +1,16 @@
 """Workers that take work again within seconds of the broker's return."""
 
+import logging
 import time
-from contextlib import suppress
 from typing import Any
 
 from celery import bootsteps
+from celery.worker.state import maybe_shutdown
 
+from onebeat.errors import describe
 from onebeat.redis_dialer import watchful
+
+log = logging.getLogger("celery.worker.consumer.consumer")
 
 _PAUSE = 0.5
 _BETWEEN_COMPLAINTS = 30.0
@@ -19,49 +23,37 @@ def keep_reconnecting(app: Any) -> None:
 
 class _Reconnection(bootsteps.Step):
     def __init__(self, consumer: Any, **_: Any) -> None:
-        ensure_connected = consumer.ensure_connected
-        on_loss = consumer.on_connection_error_after_connected
+        conf, ensure_connected = consumer.app.conf, consumer.ensure_connected
+        on_redis = consumer.conninfo.transport.driver_type == "redis"
+        if on_redis:  # Or the worker ends when a failover makes its Redis a replica.
+            conf.broker_channel_error_retry = True
 
         def connect_eagerly(connection: Any) -> Any:
-            if connection.transport.driver_type == "redis":
+            if on_redis:
                 connection.transport_options = watchful(connection.transport_options)
-            connection.ensure_connection = _without_end(connection.ensure_connection)
-            try:
-                return ensure_connected(connection)
-            finally:
-                del connection.ensure_connection
-
-        def survive_loss(error: Exception) -> None:
-            # Celery closes a lost connection twice. If it holds unacknowledged messages, kombu's
-            # Redis transport raises AttributeError the second time, and that ends the worker.
-            consumer.connection.close = _quietly(consumer.connection.close)
-            on_loss(error)
+            at_start = conf.broker_connection_retry_on_startup
+            use_at_start = consumer.first_connection_attempt and at_start is not None
+            if at_start if use_at_start else conf.broker_connection_retry:
+                _wait_for(connection)
+            connection = ensure_connected(connection)
+            if on_redis:
+                # Celery closes a lost connection twice, and ignores these errors as it does. With
+                # unacknowledged messages, kombu raises AttributeError the second time.
+                connection.channel_errors += (AttributeError,)
+            return connection
 
         consumer.ensure_connected = connect_eagerly
-        consumer.on_connection_error_after_connected = survive_loss
 
 
-def _quietly(close: Any) -> Any:
-    def close_quietly() -> None:
-        with suppress(AttributeError):
-            close()
-
-    return close_quietly
-
-
-def _without_end(ensure_connection: Any) -> Any:
+def _wait_for(connection: Any) -> None:
     """Celery passes no intervals to kombu, and has no setting for them."""
+    quiet_until = 0.0
 
-    def ensure(complain: Any, _max_retries: int | None, **options: Any) -> Any:
-        quiet_until = 0.0
+    def complain(error: Exception, _pause: float) -> None:
+        nonlocal quiet_until
+        if time.monotonic() >= quiet_until:
+            quiet_until = time.monotonic() + _BETWEEN_COMPLAINTS
+            log.error("consumer: Cannot connect to %s: %s", connection.as_uri(), describe(error))
 
-        def now_and_then(*details: Any) -> None:
-            nonlocal quiet_until
-            if time.monotonic() >= quiet_until:
-                quiet_until = time.monotonic() + _BETWEEN_COMPLAINTS
-                complain(*details)
-
-        pauses = {"interval_start": _PAUSE, "interval_step": 0, "interval_max": _PAUSE}
-        return ensure_connection(now_and_then, None, **options | pauses)
-
-    return ensure
+    pauses = {"interval_start": _PAUSE, "interval_step": 0, "interval_max": _PAUSE}
+    connection.ensure_connection(complain, None, callback=maybe_shutdown, **pauses)

@@ -6,6 +6,7 @@ from typing import Any
 import click
 
 from onebeat.errors import SettingsError, Unavailable
+from onebeat_ops.cli import own_app
 from onebeat_ops.cli.mistakes import Failure, Mistake
 
 # The module of each command, in the order of `--help`.
@@ -62,6 +63,12 @@ class _Commands(click.Group):
             raise Mistake(error) from None
         except Unavailable as error:
             raise Failure(error) from None
+        except ImportError:
+            from onebeat import name_clashes
+
+            if clash := name_clashes.notice():
+                raise Mistake(f"{clash}. This command needs it, so run it without -A") from None
+            raise
 
 
 @click.group(
@@ -71,11 +78,14 @@ class _Commands(click.Group):
 Examples:
   onebeat up --demo
   onebeat status
+  onebeat -A shop status
   onebeat why low_credits --subject 42""",
 )
+@own_app.option
 @click.version_option(package_name="onebeat")
 def main() -> None:
     """Alerts sent once and jobs run once, across replicas.
 
     Settings come from onebeat.toml in this folder, or from the file that ONEBEAT_CONFIG names.
+    With -A, the app's own settings outrank the file.
     """

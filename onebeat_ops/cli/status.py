@@ -43,20 +43,28 @@ def health(role: str) -> None:
     """Exit 0 if this replica's worker or beat is alive.
 
     The replica is ONEBEAT_REPLICA, or else the host's name. With Redis down there is no telling,
-    and it exits 0: a restart would only stop the process that is covering for the outage.
+    and it exits 0: a restart would only stop the process that is covering for the outage. But a
+    beat that has never reached Redis, or never the ledger, is not healthy.
     """
     runtime = options.start()
-    from onebeat import presence
+    from onebeat import first_contact, presence
     from onebeat.errors import Unavailable
 
     try:
-        alive = {(one.replica, one.role) for one in presence.processes(runtime) if one.alive}
+        everyone = presence.processes(runtime)
     except Unavailable as error:
+        if role == "beat" and first_contact.never_reached_redis(runtime, role):
+            raise Failure(
+                f"the beat of {runtime.replica} has never reached Redis. {error}"
+            ) from None
         say(f"There is no telling. {error}")
         return
-    if (runtime.replica, role) not in alive:
+    alive = [p for p in everyone if p.alive and (p.replica, p.role) == (runtime.replica, role)]
+    if not alive:
         hint = "; its app must call onebeat.install(app) to show any" * (role == "worker")
         raise Failure(f"the {role} of {runtime.replica} shows no sign of life{hint}")
+    if role == "beat" and not any(one.ledger for one in alive):
+        raise Failure(f"the beat of {runtime.replica} has never reached the ledger")
     say(f"The {role} of {runtime.replica} is alive.")
 
 

@@ -31,6 +31,8 @@ class Finding:
 def examine(runtime: Runtime, send: bool = False) -> list[Finding]:
     """With `send`, each channel gets a test message. Nothing else is sent."""
     source = str(settings.path()) if settings.path().exists() else "from the environment"
+    if runtime.app and runtime.app.conf.get("onebeat"):
+        source = f"the app's own, then {source}"
     with ThreadPoolExecutor(_AT_ONCE) as pool:
         findings = pool.map(lambda trial: _try(*trial), _trials(runtime, send))
         return [Finding("settings", "ok", source), *findings]
@@ -39,10 +41,12 @@ def examine(runtime: Runtime, send: bool = False) -> list[Finding]:
 def _trials(runtime: Runtime, send: bool) -> Iterator[tuple[str, Callable[[], str]]]:
     given = runtime.settings
     yield "redis_url", partial(trials.redis, runtime)
-    if given.broker_url:
+    if given.broker_url or runtime.app:
         yield "broker_url", partial(trials.broker, runtime)
     yield "database_url", partial(trials.ledger, runtime)
     yield "replicas", partial(trials.replicas, runtime)
+    if given.token:
+        yield "token", partial(trials.token, given)
     if given.app_database_url:
         yield "app_database_url", partial(trials.app_database, given)
     if not given.channels:

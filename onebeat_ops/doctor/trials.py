@@ -103,6 +103,11 @@ def replicas(runtime: Runtime) -> str:
     return "; ".join(f"{replica.name}: {', '.join(replica.alive)}" for replica in alive)
 
 
+def token(settings: Settings) -> str:
+    settings.require_token()
+    return "it is long enough"
+
+
 def app_database(settings: Settings) -> str:
     settings.require_app_database("checks and reconcile")
     with database.reading(settings.app_database_url, timeout=10) as db:

@@ -35,6 +35,7 @@ def up(demo: bool, replicas: int, seconds: float | None) -> None:
     Where the settings name none, it starts a private Redis, keeps the ledger in SQLite under
     .onebeat/, and prints alerts.
     """
+    from onebeat import runtime
     from onebeat_ops.servers import StartError
     from onebeat_ops.up.demo import run_demo
     from onebeat_ops.up.stack import Stack, TimeIsUp
@@ -44,6 +45,7 @@ def up(demo: bool, replicas: int, seconds: float | None) -> None:
     try:
         with contextlib.suppress(KeyboardInterrupt, TimeIsUp):
             if demo:
+                runtime.reset()  # Forgets the app of -A.
                 run_demo(replicas, seconds)
             else:
                 with Stack() as stack:

@@ -7,7 +7,8 @@ import secrets
 from collections.abc import Iterator
 from pathlib import Path
 
-from onebeat import settings
+from onebeat import runtime, settings
+from onebeat.settings import celery_app
 from onebeat_ops.servers import PrivateRedis, StartError, free_port, write_secret
 
 
@@ -32,6 +33,9 @@ def supplied(folder: Path) -> Iterator[PrivateRedis | None]:
     """Fill the gaps in the settings for every process in this folder. Yields a Redis to start."""
     given = {key for key, value in settings.read().items() if value}
     given |= {key for key in ("redis_url", "database_url") if os.getenv(f"ONEBEAT_{key.upper()}")}
+    if app := runtime.adopted():  # Its broker is its own, and holds the claims if it is Redis.
+        given |= set(app.conf.get("onebeat") or ())
+        given |= {"redis_url"} if celery_app.redis_broker(app) else set()
     redis, lines = None, []
     if "redis_url" not in given:
         # The same address every time, since an application may outlive this process.

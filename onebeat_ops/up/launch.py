@@ -1,5 +1,6 @@
-"""What a child of `onebeat up` runs: `onebeat serve`, or `celery -A tasks ...`."""
+"""What a child of `onebeat up` runs: `onebeat serve`, or `celery` for `tasks` or a user's app."""
 
+import os
 import sys
 from importlib import import_module
 
@@ -15,12 +16,12 @@ def _celery() -> None:
     from celery import signals
     from celery.bin.celery import main
 
-    # Celery looks in the working folder first, where a project may have modules of these names.
-    import_module("celeryconfig")
-    import_module("tasks")
+    if not (app := os.environ.get("ONEBEAT_APP")):
+        # Celery looks in the working folder first, where a project may have a module of this name.
+        import_module(app := "tasks")
     signals.worker_ready.connect(_announce)
     signals.beat_init.connect(_announce)
-    sys.argv[1:1] = ["--quiet", "--app", "tasks"]
+    sys.argv[1:1] = ["--quiet", "--app", app]
     sys.exit(main())
 
 

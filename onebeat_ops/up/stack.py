@@ -50,7 +50,7 @@ class Stack:
             cleanup.enter_context(defaults.own(self.folder))
             self._redis = cleanup.enter_context(defaults.supplied(self.folder))
             # One message for a mistake, not one from each process.
-            self._settings = settings.load()
+            self._settings = settings.load(runtime.adopted())
             if self._settings.token:
                 self._settings.require_token()
             channels.load(self._settings.channels)
@@ -120,8 +120,9 @@ class Stack:
         for number in itertools.islice(self._numbers, count):
             name = f"replica-{number}"
             worker = ["worker", "--concurrency=2", f"--hostname={name}@%h"]
+            beat = ["beat", "--scheduler=onebeat:Scheduler"]
             self._spawn(f"{name}.worker", worker, {"ONEBEAT_REPLICA": name}, self._replicas)
-            self._spawn(f"{name}.beat", ["beat"], {"ONEBEAT_REPLICA": name}, self._replicas)
+            self._spawn(f"{name}.beat", beat, {"ONEBEAT_REPLICA": name}, self._replicas)
         for process in self._replicas:
             process.wait_for_text(launch.READY)
 
@@ -129,7 +130,8 @@ class Stack:
         self, name: str, arguments: list[str], env: dict[str, str], group: list[Process]
     ) -> Process:
         # Celery lets these override its settings, and they are meant for the user's own app.
-        inherited = {k: v for k, v in os.environ.items() if not k.startswith("CELERY_")}
+        own = runtime.adopted()
+        inherited = {k: v for k, v in os.environ.items() if own or not k.startswith("CELERY_")}
         log = self.folder / "logs" / f"{name}.log"
         env = inherited | env | {"PYTHONUNBUFFERED": "1"}
         group.append(Process(launch.command(*arguments), log, env=env).start())

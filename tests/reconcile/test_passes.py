@@ -1,6 +1,7 @@
 """Whole passes, on SQLite and PostgreSQL."""
 
 import logging
+from collections import Counter
 
 import pytest
 
@@ -189,6 +190,21 @@ def test_an_approval_covers_only_the_sandboxes_that_were_missing(world):
         world.provider.kill(sandbox)
     with pytest.raises(PassFailed, match="15 of"):
         world.run()
+
+
+@pytest.mark.parametrize(("lost", "stops"), [(2, False), (20, True)])
+def test_a_sandbox_that_is_unlisted_and_answers_by_id_is_not_missing(sqlite_world, lost, stops):
+    world = sqlite_world
+    world.projects(5)
+    for sandbox in world.projects(30, "running", "paused"):
+        world.provider.change(sandbox, listed=False)
+    world.projects(lost, really="gone")
+    if stops:
+        with pytest.raises(PassFailed, match="20 of the table's 55"):
+            world.run()
+        assert approve() == 20
+    world.settle()
+    assert Counter(world.statuses().values()) == {"running": 5, "paused": 30, "stopped": lost}
 
 
 def test_a_stop_that_has_passed_leaves_nothing_to_approve(world):
