@@ -7,7 +7,7 @@ from typing import Any, cast
 from alerts.channels.channel import TIMEOUT, Channel, ChannelError, TextChannel
 from alerts.channels.wording import Text
 from onebeat.errors import SettingsError
-from onebeat.settings import sections
+from onebeat.settings import plugins, sections
 
 __all__ = ["TIMEOUT", "Channel", "ChannelError", "Text", "TextChannel", "load"]
 
@@ -33,14 +33,11 @@ def _load(table: object, place: str) -> Channel:
         raise SettingsError(f"{place}: must be a table, such as [channels.ops]")
     if "type" not in table:
         raise SettingsError(f"{place}.type: is required; write one of {', '.join(_BUILT_IN)}")
-    name = str(sections.expand(table["type"], f"{place}.type")).strip().lower()
+    name = plugins.normalise(sections.expand(table["type"], f"{place}.type"))
     return sections.parse(_find(name, f"{place}.type"), {**table, "type": name}, place)
 
 
 def _find(name: str, place: str) -> type[Channel]:
     if name in _BUILT_IN:
         return cast(type[Channel], getattr(import_module(f"{__name__}.{name}"), _BUILT_IN[name]))
-
-    from onebeat.settings import plugins
-
     return cast(type[Channel], plugins.find("onebeat.channels", name, Channel, place, _BUILT_IN))

@@ -74,6 +74,11 @@ class Channel(Section):
         """The seconds between two messages that are not P0."""
         return self.pace
 
+    @property
+    def opens_incidents(self) -> bool:
+        """Whether a message stays open at the service until a resolve follows it."""
+        return False
+
     def takes(self, event: str) -> bool:
         """Whether to send messages with this `Message.event`.
 

@@ -2,6 +2,7 @@
 
 import re
 from dataclasses import replace
+from importlib.metadata import version
 from typing import Any
 
 from alerts.channels.channel import TextChannel
@@ -11,6 +12,7 @@ from onebeat import http
 
 _CONTENT = 2000
 _SUPPRESS_EMBEDS = 4
+_HEADERS = {"user-agent": f"DiscordBot (Onebeat, {version('onebeat')})"}  # Others may be blocked.
 # A backslash inside an address would break it.
 _MARKUP = re.compile(rf"(?P<link>{LINK})|[\\*_~`|<>#\[\]]|^-", re.MULTILINE)
 
@@ -27,7 +29,9 @@ class Discord(TextChannel):
         }
         # Without `wait`, Discord answers before it knows whether the message was saved.
         url = f"{self.url}{'&' if '?' in self.url else '?'}wait=true"
-        post(url, payload, final=(400, 401, 403, 404), explain=_explain)
+        # The URL that Discord shows has no version, which means the deprecated v6.
+        url = url.replace("/api/webhooks/", "/api/v10/webhooks/", 1)
+        post(url, payload, headers=_HEADERS, final=(400, 401, 403, 404), explain=_explain)
 
 
 def _escape(text: str) -> str:

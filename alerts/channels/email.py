@@ -5,6 +5,7 @@ import smtplib
 import socket
 import ssl
 import time
+from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from contextlib import closing, suppress
 from email.errors import MessageError
@@ -27,6 +28,7 @@ log = logging.getLogger(__name__)
 
 _PORTS = {"starttls": 587, "tls": 465, "none": 25}
 _SUBJECT = 200
+_Replies = Mapping[str, tuple[int, bytes | str]]
 
 
 class Email(Channel):
@@ -67,21 +69,45 @@ class Email(Channel):
             raise ValueError("username and password may hold only ASCII characters")
         return self
 
-    def send(self, message: Message) -> None:
-        mail = self._compose(wording.single(message), message.id)
-        # Mail programs then show a key's alerts and resolves as one thread.
-        mail["References"] = self._mail_id(message.key)
-        self._submit(mail)
-
-    def send_digest(self, messages: Sequence[Message]) -> None:
-        text = wording.digest(messages, shown=200)
-        self._submit(self._compose(text, " ".join(message.id for message in messages)))
-
     def takes(self, event: str) -> bool:
         return True
 
-    def _compose(self, text: wording.Text, identity: str) -> EmailMessage:
+    def send(self, message: Message) -> None:
+        self.send_digest([message])
+
+    def send_digest(self, messages: Sequence[Message]) -> None:
+        """Mail each recipient what it lacks. A message's `progress` lists those who have it."""
+        deadline = time.monotonic() + self.timeout
+        served = [set(message.progress.splitlines()) for message in messages]
+        lacking: defaultdict[tuple[int, ...], list[str]] = defaultdict(list)
+        for to in dict.fromkeys(each.addr_spec for each in _addresses(", ".join(self.to))):
+            lacking[tuple(n for n, have in enumerate(served) if to not in have)].append(to)
+        done = lacking.pop((), [])
+        refused: dict[str, tuple[int, bytes | str]] = {}
+        try:
+            for indexes, recipients in lacking.items():
+                mail = self._compose([messages[n] for n in indexes])
+                taken, replies = self._submit(mail, recipients, deadline)
+                done += taken
+                refused |= replies
+            if refused:
+                refusal = _refusal(refused)
+                if not (refusal.final and done):
+                    raise refusal
+                log.warning("An alert's email went to only some of its recipients: %s", refusal)
+        except ChannelError as error:
+            error.progress = "\n".join(done)
+            raise
+
+    def _compose(self, messages: Sequence[Message]) -> EmailMessage:
         mail = EmailMessage(SMTP)
+        if len(messages) == 1:
+            text = wording.single(messages[0])
+            # Mail programs then show a key's alerts and resolves as one thread.
+            mail["References"] = self._mail_id(messages[0].key)
+        else:
+            text = wording.digest(messages, shown=200)
+        identity = " ".join(message.id for message in messages)
         mail["From"], mail["To"] = self.sender, ", ".join(self.to)
         # "=?" opens an encoded word, which could spell a line break.
         mail["Subject"] = wording.fit(text.headline, _SUBJECT).replace("=?", "=\u2060?")
@@ -94,13 +120,17 @@ class Email(Channel):
     def _mail_id(self, identity: str) -> str:
         return f"<{sha256(identity.encode()).hexdigest()[:32]}@{_addresses(self.sender)[0].domain}>"
 
-    def _submit(self, mail: EmailMessage) -> None:
-        deadline = time.monotonic() + self.timeout
+    def _submit(
+        self, mail: EmailMessage, to: list[str], deadline: float
+    ) -> tuple[list[str], _Replies]:
+        """The recipients that the server took, and its replies for those that it refused."""
         opened: list[smtplib.SMTP] = []
         try:
-            refused = within(self.timeout, lambda: self._converse(mail, opened, deadline))
+            refused = within(
+                deadline - time.monotonic(), lambda: self._converse(mail, to, opened, deadline)
+            )
         except smtplib.SMTPRecipientsRefused as error:
-            raise _refusal(error.recipients) from None
+            return [], error.recipients
         except smtplib.SMTPResponseException as error:
             raise _refusal({self.host: (error.smtp_code, error.smtp_error)}) from None
         except OSError as error:
@@ -109,15 +139,11 @@ class Email(Channel):
                 if opened and (sock := opened[0].sock):
                     sock.shutdown(socket.SHUT_RDWR)
             raise ChannelError(f"{self.host}: {error.strerror or error}") from None
-        if refused:
-            refusal = _refusal(refused)
-            if not refusal.final:
-                raise refusal
-            log.warning("An alert's email went to only some of its recipients: %s", refusal)
+        return [each for each in to if each not in refused], refused
 
     def _converse(
-        self, mail: EmailMessage, opened: list[smtplib.SMTP], deadline: float
-    ) -> dict[str, tuple[int, bytes]]:
+        self, mail: EmailMessage, to: list[str], opened: list[smtplib.SMTP], deadline: float
+    ) -> _Replies:
         security = self.security or ("tls" if self.port == _PORTS["tls"] else "starttls")
         address = self.host, self.port or _PORTS[security]
         smtp = (
@@ -133,7 +159,7 @@ class Email(Channel):
                 raise TimeoutError
             if self.username:
                 smtp.login(self.username, self.password)
-            refused = smtp.send_message(mail)
+            refused = smtp.send_message(mail, to_addrs=to)
             with suppress(OSError):
                 smtp.putcmd("QUIT")  # The mail is accepted, so the answer is not waited for.
             return refused
@@ -148,7 +174,7 @@ def _addresses(text: str) -> tuple[Address, ...]:
     raise ValueError("must be an address, such as ops@example.com or Ops <ops@example.com>")
 
 
-def _refusal(replies: Mapping[str, tuple[int, bytes | str]]) -> ChannelError:
+def _refusal(replies: _Replies) -> ChannelError:
     """Final only if every reply is a 5xx."""
     said = [
         f"{who}: SMTP {code} {words if isinstance(words, str) else words.decode(errors='replace')}"

@@ -1,5 +1,6 @@
 """PagerDuty's Events API v2."""
 
+from dataclasses import replace
 from typing import Any, ClassVar
 
 from pydantic import Field
@@ -20,6 +21,10 @@ class PagerDuty(Channel):
     routing_key: str = Field(min_length=1)
     url: http.Url = "https://events.pagerduty.com/v2/enqueue"
 
+    @property
+    def opens_incidents(self) -> bool:
+        return True
+
     def takes(self, event: str) -> bool:
         return True
 
@@ -29,6 +34,8 @@ class PagerDuty(Channel):
             details = _details(message) if action == "trigger" else {}
             post(self.url, event | details, final=(400,), explain=_explain)
 
+        if message.severities:  # Version 0.1 opened every incident below P0 under the key of a P3.
+            message = replace(message, severities=(*message.severities, "P3"))
         paging.page(message, post_event, self.pace)
 
 

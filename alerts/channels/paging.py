@@ -44,8 +44,7 @@ def _key_to_trigger(message: Message) -> str:
 
 
 def _keys_opened(message: Message) -> list[str]:
-    # Always that of a P3, which version 0.1 used for every severity below P0.
-    severities = sorted({*(message.severities or ("P1", "P2")), "P3"} - {"P0"})
+    severities = sorted(set(message.severities or ("P1", "P2", "P3")) - {"P0"})
     return [*message.closes, *(_key(message, severity) for severity in severities)]
 
 

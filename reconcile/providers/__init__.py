@@ -15,6 +15,6 @@ _PLACE = "reconcile.provider"
 
 def load(table: Mapping[str, Any]) -> Provider:
     """The provider that `table` describes. Its variables have been filled in already."""
-    name = str(table.get("type", "")).strip().lower()
+    name = plugins.normalise(table.get("type", ""))
     found: type[Provider] = plugins.find("onebeat.providers", name, Provider, f"{_PLACE}.type")
     return sections.validate(found, {**table, "type": name}, _PLACE)

@@ -3,14 +3,17 @@
 import re
 import subprocess
 import sys
+import time
 from pathlib import Path
 
 import pytest
 
 from alerts import channels
+from alerts.channels.posting import post
 from alerts.message import Message
 from onebeat.errors import SettingsError
-from tests.channels.samples import FIRING, load
+from tests.channels.samples import FIRING, load, message
+from tests.rig import Answer
 
 URL = "http://127.0.0.1/hush"
 MAIL = {"type": "email", "host": "127.0.0.1", "from": "a@example.com", "to": "b@example.com"}
@@ -28,6 +31,13 @@ MAIL = {"type": "email", "host": "127.0.0.1", "from": "a@example.com", "to": "b@
         ({"type": "webhook", "url": URL, "secret": "hush!"}, "ops.secret: must be base64"),
         ({"type": "webhook", "url": URL, "secret": ""}, "ops.secret: must be base64"),
         ({"type": "webhook", "url": URL, "headers": {"a": "hush\nb"}}, "ops.headers: "),
+        ({"type": "webhook", "url": URL, "events": ["alert.firing"]}, "ops.events: may add"),
+        ({"type": "webhook", "url": URL, "events": "acked"}, "ops.events: may add"),
+        ({"type": "console", "timeout": "1h"}, "ops.timeout: should be less than or equal to 300"),
+        ({"type": "absent.Channel"}, "absent.Channel cannot be loaded"),
+        ({"type": "pathlib:Path"}, "pathlib:Path is not a subclass of Channel"),
+        ({"type": "alerts.channels.TextChannel"}, "must define send_text"),
+        ({"type": URL}, "ops.type: must be the dotted path of a class, or one of"),
         ({"type": "telegram", "token": "hush", "chat_id": 1}, "ops.token: must be"),
         ({"type": "pagerduty", "routing_key": " "}, "ops.routing_key: "),
         ({"type": "apprise", "url": "nothing://hush"}, "ops.url: must be one URL"),
@@ -84,3 +94,37 @@ def test_the_documented_custom_channel_works(receiver, tmp_path, monkeypatch):
     assert caught.value.final
     with pytest.raises(SettingsError, match="broken cannot be loaded"):
         load(type="broken")
+
+
+class Own(channels.Channel):
+    url: str = ""
+
+    def send(self, message):
+        if message.kind == "raise":
+            raise TimeoutError("hush")
+        if message.kind == "hang":
+            time.sleep(60)
+        post(self.url, {"title": message.title})
+
+
+@pytest.mark.parametrize("separator", ".:")
+def test_a_channel_is_found_by_its_dotted_path(receiver, separator):
+    channel = load(type=f"{__name__}{separator}Own", url=receiver.url)
+    channel.deliver([FIRING])
+    assert receiver.requests[0].json == {"title": FIRING.title}
+    assert (channel.timeout, channel.interval) == (30, 0)
+    assert channel.takes("reminder") and not channel.takes("acknowledged")
+
+
+@pytest.mark.parametrize(
+    ("kind", "cause"),
+    [
+        ("post", r"^127.0.0.1:\d+: no answer within 0.5s$"),
+        ("hang", "^no answer within 0.5s$"),
+        ("raise", "^the channel's code raised TimeoutError$"),
+    ],
+)
+def test_a_users_channel_fails_in_its_own_time_and_without_secrets(receiver, kind, cause):
+    receiver.script(Answer(hang=True))
+    with pytest.raises(channels.ChannelError, match=cause):
+        Own(url=receiver.url, timeout=0.5).deliver([message(kind=kind)])

@@ -4,6 +4,7 @@ import asyncio
 import email.policy
 import ssl
 import time
+from dataclasses import replace
 
 import pytest
 import trustme
@@ -162,3 +163,33 @@ def test_a_slow_server_is_given_up_in_wall_time_and_gets_no_late_mail(connect, m
     assert not failure(channel).final
     assert time.monotonic() - began < 5
     holds_for(lambda: not mailbox.mails, 2.5, "no mail")
+
+
+def retry(channel, messages):
+    """The messages as the next attempt gets them, after an attempt that fails."""
+    with pytest.raises(ChannelError) as caught:
+        channel.deliver(messages)
+    assert not caught.value.final
+    return [replace(each, progress=caught.value.progress or each.progress) for each in messages]
+
+
+def test_each_recipient_gets_one_copy_while_one_is_over_quota(connect, mailbox):
+    mailbox.refusals = {"b@example.com": "452 Over quota"}
+    waiting = retry(connect(), retry(connect(), [FIRING]))
+    mailbox.refusals = {}
+    connect().deliver(waiting)
+    assert mailbox.recipients == [["a@example.com"], ["b@example.com"]]
+
+
+def test_a_digest_tells_each_recipient_only_what_it_lacks(connect, mailbox):
+    channel, mailbox.refusals = connect(), {"b@example.com": "452 Over quota"}
+    waiting = retry(channel, [*retry(channel, storm(3, 0)), FIRING])
+    mailbox.refusals = {}
+    channel.deliver(waiting)
+    assert [
+        (to, mail["Subject"]) for [to], mail in zip(mailbox.recipients, mailbox.mails, strict=True)
+    ] == [
+        ("a@example.com", "[P2] Alert digest: 3 firing"),
+        ("a@example.com", "[P2] Builder 42 has 3 credits left"),
+        ("b@example.com", "[P2] Alert digest: 4 firing"),
+    ]

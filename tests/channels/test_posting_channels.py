@@ -4,12 +4,13 @@ import html
 import logging
 import re
 from base64 import b64encode
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 import standardwebhooks
 
 from alerts.channels import ChannelError
-from tests.channels.samples import FIRING, message, pointed_at, storm
+from tests.channels.samples import FIRING, load, message, pointed_at, storm
 from tests.rig import Answer
 
 CHATS = ["slack", "discord", "telegram", "apprise"]
@@ -200,3 +201,67 @@ def test_a_hung_service_is_given_up_after_the_channels_timeout(receiver, type):
     receiver.script(Answer(hang=True))
     with pytest.raises(ChannelError, match="no answer within 1s"):
         pointed_at(receiver, type, timeout="1s").deliver([FIRING])
+
+
+def test_a_receiver_that_answers_after_9_seconds_gets_one_copy(receiver):
+    receiver.answer = Answer(delay=9)
+    with ThreadPoolExecutor(len(ALL)) as pool:
+        list(pool.map(lambda type: pointed_at(receiver, type).deliver([FIRING]), ALL))
+    assert len(receiver.requests) == len(ALL)
+
+
+def test_a_webhook_id_has_no_full_stop_and_is_still_signed(receiver):
+    secret = b64encode(bytes(32)).decode()
+    sent(receiver, "webhook", message(id="a.1"), secret=secret)
+    [request] = receiver.requests
+    assert "." not in request.headers["webhook-id"]
+    standardwebhooks.Webhook(secret).verify(request.body, dict(request.headers))
+
+
+@pytest.mark.parametrize("event", ["reminder", "escalation", "update"])
+def test_a_webhook_gets_later_news_as_a_firing_that_says_which(receiver, event):
+    payload = sent(receiver, "webhook", message(event=event, started_at=0.0, url="https://a.test"))
+    assert (payload["type"], payload["data"]["event"]) == ("alert.firing", event)
+    assert payload["data"]["started_at"] == "1970-01-01T00:00:00Z"
+    assert payload["data"]["url"] == "https://a.test"
+
+
+def test_a_webhook_gets_acknowledgements_only_if_it_asks(receiver):
+    assert not pointed_at(receiver, "webhook").takes("acknowledged")
+    channel = pointed_at(receiver, "webhook", events=["alert.acknowledged"])
+    assert channel.takes("acknowledged") and channel.takes("firing")
+    channel.deliver([message(event="acknowledged", by="on-call")])
+    payload = receiver.requests[0].json
+    assert (payload["type"], payload["data"]["by"]) == ("alert.acknowledged", "on-call")
+
+
+def test_slack_makes_the_incidents_link_clickable_before_any_other(receiver):
+    body = " ".join(f"https://example.com/{n}" for n in range(5))
+    context = sent(receiver, "slack", message(body=body, url="https://a.test/i"))["blocks"][-1]
+    assert context["elements"][1]["text"] == "<https://a.test/i>"
+
+
+@pytest.mark.parametrize(("given", "used"), [("api", "api/v10"), ("api/v11", "api/v11")])
+def test_discord_is_called_in_a_current_version_and_as_a_bot(receiver, given, used):
+    load(type="discord", url=f"{receiver.url}/{given}/webhooks/1/a?thread_id=2").deliver([FIRING])
+    [request] = receiver.requests
+    assert request.path == f"/{used}/webhooks/1/a?thread_id=2&wait=true"
+    assert request.headers["user-agent"].startswith("DiscordBot (")
+
+
+def test_a_telegram_groups_pace_leaves_room_for_a_p0():
+    def most_in_a_minute(chat):
+        return 60 // load(type="telegram", token="1:a", chat_id=chat).interval + 1
+
+    assert most_in_a_minute(-100) == most_in_a_minute("@ops") < 20
+    assert most_in_a_minute(100) == 61
+
+
+def test_a_telegram_group_that_has_moved_is_followed(receiver, caplog):
+    moved = {"description": "upgraded", "parameters": {"migrate_to_chat_id": -1007}}
+    receiver.script(Answer(400, {}, moved))
+    channel = pointed_at(receiver, "telegram")
+    channel.deliver([FIRING])
+    channel.deliver([FIRING])
+    assert [request.json["chat_id"] for request in receiver.requests] == ["-100", "-1007", "-1007"]
+    assert "chat_id = -1007" in caplog.text

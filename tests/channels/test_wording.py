@@ -52,3 +52,34 @@ def test_a_digest_of_many_long_kinds_counts_them_all_within_the_smallest_limit()
 
 def test_an_alert_without_a_title_is_named_by_its_kind_and_subject():
     assert wording.single(message(title="")).headline == "[P2] low_credits 42"
+
+
+def test_a_resolve_says_how_long_it_lasted_and_does_not_repeat_the_error():
+    began = {"started_at": 0.0, "accepted_at": 7500.0, "url": "https://a.test/i", "repeats": 0}
+    assert wording.single(message(resolved=True, note="dropped", **began)).join().splitlines() == [
+        "[RESOLVED] Builder 42 has 3 credits left",
+        "link: https://a.test/i",
+        "note: dropped",
+        "kind: low_credits",
+        "subject: 42",
+        "started: 1970-01-01 00:00:00 UTC",
+        "lasted: 2h5m",
+        "plan: pro",
+    ]
+
+
+def test_each_event_says_what_it_is():
+    def text(**changes):
+        return wording.single(message(title="Down", **changes))
+
+    assert text(event="reminder").headline == "[P2] Reminder: Down"
+    assert text(event="escalation").headline == "[P2] Escalated: Down"
+    assert text(event="update").headline == "[P2] Update: Down"
+    assert text(severity="P0", count=2000).headline == "[P0] 2,000 times: Down"
+    acknowledged = text(event="acknowledged", by="on-call")
+    assert acknowledged.join().startswith("[ACKNOWLEDGED] Down\nacknowledged by: on-call\n")
+
+
+def test_a_digest_does_not_count_an_acknowledgement_as_firing():
+    text = wording.digest([message(event="acknowledged"), *storm(2, 1)])
+    assert text.headline == "[P2] Alert digest: 2 firing, 1 acknowledged, 1 resolved"
