@@ -20,7 +20,8 @@ def measure(quick: bool) -> list[Figure]:
 def _figures(ledger: str, postgres_url: str | None, seconds: int) -> list[Figure]:
     with tempfile.TemporaryDirectory() as folder:
         history = trial.run(Path(folder), postgres_url, _SEED, seconds)
-    ours, theirs = history.alerts("onebeat"), history.alerts("recipe")
+    ours, theirs = history.alerts(), history.alerts("recipe")
+    every = history.all_alerts().values()
     jobs = history.jobs().values()
     run = f"{ours.outcomes.total():,} raises, {len(history.faults)} faults, {ledger}"
 
@@ -34,7 +35,13 @@ def _figures(ledger: str, postgres_url: str | None, seconds: int) -> list[Figure
         beside("Raises lost", lambda verdict: len(verdict.lost) + len(verdict.uncovered)),
         beside("Callers told of a failure", lambda verdict: verdict.outcomes["failed"]),
         beside("Duplicates", lambda verdict: verdict.duplicates),
-        never("Duplicates with no excuse", "alerts", len(ours.unexcused)),
+        never(
+            "Lost, of any kind on any channel",
+            "alerts",
+            sum(len(v.lost + v.uncovered) for v in every),
+        ),
+        never("Duplicates with no excuse", "alerts", sum(len(v.unexcused) for v in every)),
+        never("Keys whose last word is untrue", "keys", sum(len(v.untrue) for v in every)),
         never("Windows run twice with no excuse", "windows", sum(len(job.twice) for job in jobs)),
         never("Windows missed with no excuse", "windows", sum(len(job.missed) for job in jobs)),
     ]

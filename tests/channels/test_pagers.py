@@ -12,7 +12,7 @@ from apprise.plugins import jira, opsgenie
 from alerts.channels import ChannelError, apprise
 from tests.channels.samples import load, message, pointed_at
 from tests.rig import Answer, Site
-from tests.rig.release import released
+from tests.rig.release import ROOT, released
 
 P0 = message(id="first", severity="P0")
 
@@ -171,7 +171,7 @@ def test_a_p0_opens_an_incident_through_apprise_and_another_process_ends_it(stan
     for service in APPRISE:
         load(type="apprise", url=service).deliver([P0])
     code = f"import {__name__} as tests; tests.resolve_everywhere('{stand_in.url}')"
-    subprocess.run([sys.executable, "-c", code], check=True)
+    subprocess.run([sys.executable, "-c", code], check=True, cwd=ROOT)
 
     opens, ends = stand_in.requests[: len(APPRISE)], stand_in.requests[len(APPRISE) :]
     for (service, (key, word)), opened, ended in zip(APPRISE.items(), opens, ends, strict=True):

@@ -34,14 +34,15 @@ def main() -> int:
 def show(history: trial.History) -> None:
     kinds = Counter(f"{f.target.partition('-')[0]} {f.what}" for f in history.faults)
     print(f"{kinds.total()} faults: {_counts(kinds)}")
-    for system in trial.SYSTEMS:
-        verdict, raises = history.alerts(system), history.raises[system]
-        print(f"\n{system}: {len(raises)} raises: {_counts(verdict.outcomes)}")
-        print(f"  slowest call: {max(each.ended - each.began for each in raises):.1f} s")
+    for what, verdict in (history.all_alerts() | {"recipe": history.alerts("recipe")}).items():
+        print(f"\n{what}: {verdict.outcomes.total()} calls: {_counts(verdict.outcomes)}")
         print(f"  deliveries: {verdict.delivered}")
         print(f"  lost: {len(verdict.lost) + len(verdict.uncovered)}")
         excused = Counter(verdict.excused, unexcused=len(verdict.unexcused))
         print(f"  duplicates: {verdict.duplicates}: {_counts(excused)}")
+    print()
+    for kind in (plan.LOAD, plan.STATE, "recipe"):
+        print(f"slowest call, {kind}: {max(r.ended - r.began for r in history.raises[kind]):.1f} s")
     print()
     for job, verdict in history.jobs().items():
         allowed = f", of which {verdict.allowed} had to" if job.startswith("safe") else ""

@@ -1,4 +1,4 @@
-"""Judges the alerts of a run by the callers' outcomes, the channel's requests and the faults.
+"""Judges one kind of alert on one channel, by the callers' outcomes, the requests and the faults.
 
 It shares no code with Onebeat, reads neither store, and does not trust the ids in outcomes.
 """
@@ -45,14 +45,18 @@ class Verdict:
     outcomes: Counter[str]
     delivered: int
     lost: list[Raise] = field(default_factory=list)
-    """Accepted or queued, and nobody was told."""
+    """Accepted or queued, or held by no silence, and nobody was told."""
     uncovered: list[Raise] = field(default_factory=list)
     """Dropped as a duplicate of something that was never delivered."""
     refused: list[Raise] = field(default_factory=list)
     """Failed although the ledger was there to hold it."""
     uncalled_for: list[Copy] = field(default_factory=list)
-    """Never raised, or delivered although its caller was told that it is a duplicate."""
+    """Never raised, or delivered although its caller was told that it would not be."""
     unexcused: list[tuple[Delivery, Delivery]] = field(default_factory=list)
+    untrue: list[tuple[Raise, Copy | None]] = field(default_factory=list)
+    """The call that settled a key, and the channel's last word on it, which says otherwise."""
+    unsilenced: list[Raise] = field(default_factory=list)
+    """Let through although a silence surely stood."""
     excused: Counter[str] = field(default_factory=Counter)
 
     @property
@@ -61,7 +65,15 @@ class Verdict:
 
     @property
     def violations(self) -> dict[str, list]:
-        names = ("lost", "uncovered", "refused", "uncalled_for", "unexcused")
+        names = (
+            "lost",
+            "uncovered",
+            "refused",
+            "uncalled_for",
+            "unexcused",
+            "untrue",
+            "unsilenced",
+        )
         return {name: found for name in names if (found := getattr(self, name))}
 
 
@@ -72,27 +84,71 @@ def check(raises: Sequence[Raise], copies: Iterable[Copy], log: FaultLog, window
     by_subject: dict[str, list[Delivery]] = defaultdict(list)
     for copy in copies:
         raised = by_title.get(copy.title)
-        if raised is None or raised.status == "duplicate":
+        if raised is None or raised.status in ("duplicate", "silenced"):
             verdict.uncalled_for.append(copy)
         else:
             by_subject[raised.subject].append(Delivery(raised, copy))
 
+    merged = _merged(raises, by_subject)
     for raised in raises:
         if raised.status == "failed":
-            if not log.ledger_out(raised.began - _RECONNECTING, raised.ended):
+            if ledger_answered(raised, log):
                 verdict.refused.append(raised)
-        elif raised.status != "unknown" and not any(
-            _covers(delivery, raised, window) for delivery in by_subject[raised.subject]
+        elif (
+            raised.status != "unknown"
+            and raised not in merged
+            and not any(
+                _covers(delivery, raised, window) for delivery in by_subject[raised.subject]
+            )
         ):
             (verdict.uncovered if raised.status == "duplicate" else verdict.lost).append(raised)
 
     for deliveries in by_subject.values():
+        failed_open = set()
         for first, later in _duplicates(deliveries, log, window):
-            if excuse := _excuse(first, later, log):
+            excuse = _excuse(first, later, log)
+            if excuse == REDIS_OUT and (name := _ledgers_window(first, later, deliveries, log)):
+                # While the ledger answers, a window has at most one extra copy.
+                excuse = None if name in failed_open else excuse
+                failed_open.add(name)
+            if excuse:
                 verdict.excused[excuse] += 1
             else:
                 verdict.unexcused.append((first, later))
     return verdict
+
+
+def ledger_answered(call: Raise, log: FaultLog) -> bool:
+    return not log.ledger_out(call.began - _RECONNECTING, call.ended)
+
+
+def _merged(raises: Sequence[Raise], by_subject: dict[str, list[Delivery]]) -> set[Raise]:
+    """The P0 alerts that went in the count of another's message. A count is used only once."""
+    seen = {each.raised for deliveries in by_subject.values() for each in deliveries}
+    missing = [r for r in raises if r.severity == "P0" and r not in seen and r.status == "accepted"]
+    counted: Counter[str] = Counter()
+    merged = set()
+    for raised in sorted(missing, key=lambda each: each.began):
+        for other, copy in by_subject[raised.subject]:
+            if copy.arrived > raised.began and counted[other.title] < copy.times - 1:
+                counted[other.title] += 1
+                merged.add(raised)
+                break
+    return merged
+
+
+def _ledgers_window(
+    first: Delivery, later: Delivery, deliveries: list[Delivery], log: FaultLog
+) -> tuple[str, str] | None:
+    """A name for the window that `later` repeats, if the ledger was there for both.
+
+    A rise in severity since `first` has opened another window.
+    """
+    if log.ledger_out(*first.deciding) or log.ledger_out(*later.deciding):
+        return None
+    start, end = first.raised.began, later.deciding[1]
+    since = (each for each in deliveries if each.deciding[1] >= start and each.raised.began <= end)
+    return first.raised.title, min(each.raised.severity for each in (first, *since))
 
 
 def _duplicates(
@@ -108,7 +164,7 @@ def _duplicates(
     may_have_opened: list[Delivery] = []
     for delivery in sorted(deliveries, key=lambda each: (each.raised.began, each.copy.arrived)):
         first = latest_copy.get(delivery.raised.title) or next(
-            (each for each in surely_opened if _repeats(each, delivery, window)), None
+            (each for each in reversed(surely_opened) if _repeats(each, delivery, window)), None
         )
         latest_copy[delivery.raised.title] = delivery
         if first:

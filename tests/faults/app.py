@@ -5,6 +5,8 @@ import time
 import uuid
 from pathlib import Path
 
+from celery import signals
+
 import onebeat
 from tasks import app
 from tests.faults import journal, plan
@@ -28,6 +30,13 @@ def safe(period):
 @app.task(name="unsafe", base=onebeat.WindowTask, safe_to_repeat=False)
 def unsafe(period):
     work(f"unsafe-{period}")
+
+
+@signals.task_success.connect
+def note_dispatch(sender, **_):
+    """Once this task has succeeded, the broker no longer keeps its alert."""
+    if sender.name == "alerts.dispatch" and (title := sender.request.kwargs.get("title")):
+        journal.note(Path("dispatched.journal"), title, time.time())
 
 
 app.conf.beat_schedule = {

@@ -6,8 +6,8 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 from tests.faults import journal, plan
+from tests.faults.history import RESOLVE
 
-KIND = "trial"
 _THREADS = 4
 
 
@@ -15,7 +15,7 @@ def through_onebeat():
     import alerts
 
     def send(batch):
-        many = (alerts.Alert(KIND, s, title, "", sev, plan.WINDOW) for title, s, sev in batch)
+        many = (alerts.Alert(plan.LOAD, s, t, "", sev, plan.WINDOW) for t, s, sev in batch)
         return [outcome.status for outcome in alerts.send_many(many)]
 
     return send
@@ -26,7 +26,7 @@ def through_recipe():
 
     def send_one(title, subject, severity):
         try:
-            recipe.send.delay(KIND, subject, title, int(plan.WINDOW), severity)
+            recipe.send.delay(plan.LOAD, subject, title, int(plan.WINDOW), severity)
         except Exception:
             return "failed"
         return "queued"
@@ -34,9 +34,33 @@ def through_recipe():
     return lambda batch: [send_one(*each) for each in batch]
 
 
+def make_calls(name: str, calls: list[plan.Call], start: float) -> None:
+    """This caller's part of `calls`, each noted in a journal of its kind."""
+    import alerts
+
+    paths = {kind: Path(f"{name}.{kind}.journal") for kind in (plan.STATE, plan.QUIET)}
+    begun = {title for path in paths.values() for title, *_ in journal.read(path)}
+
+    def make(number: int) -> None:
+        at, caller, kind, subject, severity = calls[number]
+        if caller != name or (title := f"{name}/{number}") in begun:
+            return
+        time.sleep(max(start + at - time.time(), 0))
+        journal.note(paths[kind], title, subject, severity, time.time())
+        if severity == RESOLVE:
+            outcome = alerts.resolve(kind, subject)
+        else:
+            labels = {"group": subject.partition("/")[0]}
+            outcome = alerts.send(kind, subject, title, window=plan.LONG_WINDOW, labels=labels)
+        journal.note(paths[kind], title, time.time(), outcome.status)
+
+    with ThreadPoolExecutor(_THREADS) as threads:
+        list(threads.map(make, range(len(calls))))
+
+
 def main(system: str, name: str, seed: int, seconds: int) -> None:
     send = through_onebeat() if system == "onebeat" else through_recipe()
-    path, start_file = Path(f"{name}.journal"), Path("../start")
+    path, start_file = Path(f"{name}.{plan.LOAD}.journal"), Path("../start")
     begun = {title for title, *_ in journal.read(path)}
     size = 8 if name == plan.CALLERS[-1] else 1
     print("caller ready.")
@@ -58,7 +82,10 @@ def main(system: str, name: str, seed: int, seconds: int) -> None:
             journal.note(path, title, ended, status)
 
     with ThreadPoolExecutor(_THREADS) as threads:
-        list(threads.map(raise_batch, range(0, seconds * plan.RAISES_A_SECOND, size)))
+        batches = threads.map(raise_batch, range(0, seconds * plan.RAISES_A_SECOND, size))
+        if system == "onebeat":
+            make_calls(name, plan.calls(seed, seconds), start)
+        list(batches)
     print("caller done.")
     time.sleep(3600)  # As a web process would, it lives on.
 

@@ -7,6 +7,7 @@ from typing import NamedTuple
 # Onebeat promises to record a send within 0.1 s, and looks for a store's return at least every
 # 0.25 s. The rest is for a busy machine.
 GRACE = 0.5
+RESOLVE = "resolve"
 
 
 class Raise(NamedTuple):
@@ -15,19 +16,37 @@ class Raise(NamedTuple):
     title: str
     subject: str
     severity: str
+    """P0 to P3, or RESOLVE for a call of `alerts.resolve`."""
     began: float
     ended: float
     status: str
-    """Onebeat's outcome; "queued" from the recipe; "unknown" if the caller died in the call."""
+    """Onebeat's outcome, or "unknown" if the caller died in the call. "queued" from the recipe,
+    and for an `alerts.dispatch` task that succeeded."""
 
 
 class Copy(NamedTuple):
-    """One request that the channel accepted."""
+    """One message that a channel accepted, alone or in a digest."""
 
     title: str
     sender: str
     arrived: float
     answered: float
+    subject: str = ""
+    resolved: bool = False
+    times: int = 1
+    """How many P0 alerts it says that it stands for."""
+    digested: bool = False
+
+
+class Silence(NamedTuple):
+    """One `onebeat silence add`, for the raises whose subjects begin with `group` and a slash."""
+
+    group: str
+    asked: float
+    answered: float
+    ends: float
+    is_sure: bool = True
+    """If the command failed, the silence may exist or not, and `ends` is the latest that it can."""
 
 
 class Run(NamedTuple):

@@ -3,15 +3,25 @@
 import random
 from typing import NamedTuple
 
+from tests.faults.history import RESOLVE
+
 WORKERS, BEATS = ("worker-0", "worker-1"), ("beat-0", "beat-1")
 CALLERS = ("caller-0", "caller-1", "caller-2")
 RAISES_A_SECOND = 80  # For each caller.
 WINDOW = 10.0
+CHANNELS = ("ops", "paced")
+PACE = 0.5
+# The kinds of alert: the main load, those that are resolved, silenced, or raised by a message.
+LOAD, STATE, QUIET, TASK = KINDS = ("trial", "state", "quiet", "task")
+LONG_WINDOW = 3600.0  # For all but the main load.
+SILENCE_EVERY, SILENCE_AFTER, SILENCE_FOR = 12, 1, 4
+TASKS_A_SECOND = 3
 PERIODS = (5, 7, 11)  # There is a safe and an unsafe job for each.
 
 SHORT, LONG = 24, 420  # Seconds.
 
 _SUBJECTS_A_SECOND = 10
+_STATES_A_SECOND = _QUIET_A_SECOND = 3
 # For each target: what befalls it, and how often a minute.
 _FAULTS = {
     "redis": (("killed", "hung", "wiped"), 6),
@@ -27,6 +37,14 @@ class Planned(NamedTuple):
     at: float
     what: str
     lasts: float
+
+
+class Call(NamedTuple):
+    at: float
+    caller: str
+    kind: str
+    subject: str
+    severity: str
 
 
 def faults(seed: int, seconds: float) -> dict[str, list[Planned]]:
@@ -60,6 +78,27 @@ def alert(seed: int, caller: str, number: int) -> tuple[str, str]:
     age = 0 if draw < 0.2 else chance.expovariate(3 / WINDOW)
     subject = newest - int(age * _SUBJECTS_A_SECOND)
     return str(subject), "P1" if subject % 10 == 0 and age > 2 else "P2"
+
+
+def calls(seed: int, seconds: int) -> list[Call]:
+    """The callers' work beside the main load, in order of time.
+
+    Each subject of STATE is raised and then changes up to four times, mostly between firing and
+    resolved, from any caller. Each raise of QUIET has its own subject, in the group of one silence.
+    """
+    chance, planned = random.Random(f"{seed}/calls"), []
+    for number in range(seconds * _STATES_A_SECOND):
+        at, is_firing = number / _STATES_A_SECOND, True
+        for _ in range(chance.randint(1, 5)):
+            severity = "P2" if is_firing else RESOLVE
+            planned.append(Call(at, chance.choice(CALLERS), STATE, str(number), severity))
+            at += chance.choice((0.05, 0.5, 3))
+            is_firing ^= chance.random() < 0.85
+    for number in range(seconds * _QUIET_A_SECOND):
+        at = number / _QUIET_A_SECOND
+        subject = f"{int(at // SILENCE_EVERY)}/{number}"
+        planned.append(Call(at, chance.choice(CALLERS), QUIET, subject, "P2"))
+    return sorted(call for call in planned if call.at < seconds)
 
 
 def raises(seconds: int) -> int:

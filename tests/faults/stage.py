@@ -1,6 +1,6 @@
 """The servers and processes of a fault run, and how each fault is done to them.
 
-Onebeat and the plain recipe share the Redis and the channel, and lose their processes together.
+Onebeat and the plain recipe share the Redis and the receiver, and lose their processes together.
 """
 
 import contextlib
@@ -10,7 +10,6 @@ from collections import defaultdict
 from pathlib import Path
 
 from tests.faults import journal, plan
-from tests.faults.caller import KIND
 from tests.faults.history import Copy, Fault, Raise, Run
 from tests.rig import Answer, Process, Proxy, Receiver, RedisServer, Site
 
@@ -34,27 +33,35 @@ class Stage(contextlib.ExitStack):
         self._answer = Answer()
 
     def start(self, seed: int, seconds: int) -> None:
-        self._redis = self.enter_context(RedisServer(self.folder / "redis"))
+        self.redis = self.enter_context(RedisServer(self.folder / "redis"))
         self._channel = self.enter_context(Receiver())
         self._channel.answer = self._answer_and_note
         self._proxy = self._postgres_url and self.enter_context(Proxy(self._postgres_url))
         onebeat, recipe = self._site("onebeat"), self._site("recipe")
+        self.site = onebeat
         ledger_url = self._proxy.url if self._proxy else f"sqlite:///{self.folder}/ledger.db"
         # The header tells the checker which process sent each request.
         onebeat.configure(
             f"""
             [channels.ops]
             type = "webhook"
-            url = "{self._channel.url}/onebeat"
+            url = "{self._channel.url}/ops"
+            headers = {{ sender = "${{PROCESS}}" }}
+
+            [channels.paced]
+            type = "tests.faults.paced.Paced"
+            url = "{self._channel.url}/paced"
             headers = {{ sender = "${{PROCESS}}" }}
             """,
-            redis_url=self._redis.url,
+            redis_url=self.redis.url,
             database_url=ledger_url,
         )
-        recipe.env["RECIPE_REDIS_URL"] = self._redis.url
+        recipe.env["RECIPE_REDIS_URL"] = self.redis.url
         recipe.env["RECIPE_WEBHOOK_URL"] = f"{self._channel.url}/recipe"
         for name in (*plan.WORKERS, *plan.BEATS, *plan.CALLERS):
             env = {"PROCESS": name, "ONEBEAT_REPLICA": f"replica-{name[-1]}"}
+            if self._proxy:  # Replicas that share a SQLite ledger are on one machine.
+                env["ONEBEAT_FALLBACK_DIR"] = str(self.folder / f"fallback-{name[-1]}")
             for site, app in ((onebeat, "tests.faults.app"), (recipe, "benchmarks.recipe")):
                 if name in plan.WORKERS:
                     process = site.worker(app=app, wait=False, env=env)
@@ -83,17 +90,32 @@ class Stage(contextlib.ExitStack):
             time.sleep(lasts)
         return Fault(target, what, began, time.time())
 
-    def raises(self, system: str) -> list[Raise]:
-        paths = [self.folder / system / f"{caller}.journal" for caller in plan.CALLERS]
+    def raises(self, system: str, kind: str) -> list[Raise]:
+        paths = [self.folder / system / f"{caller}.{kind}.journal" for caller in plan.CALLERS]
         notes = [facts for path in paths for facts in journal.read(path)]
         return [Raise(*f) if len(f) > 4 else Raise(*f, f[-1], "unknown") for f in notes]
 
-    def copies(self, system: str) -> list[Copy]:
+    def dispatched(self, published: list[Raise]) -> list[Raise]:
+        """`published`, with those whose task has succeeded marked as queued."""
+        notes = journal.read(self.folder / "onebeat" / "dispatched.journal")
+        ends = {title: ended for title, ended, *_ in notes}
         return [
-            Copy(data["title"], r.headers["sender"], r.time, r.time + r.delay)
-            for r in self._channel.accepted
-            if r.path == f"/{system}" and (data := r.json["data"])["kind"] == KIND
+            each._replace(ended=ends[each.title], status="queued") if each.title in ends else each
+            for each in published
         ]
+
+    def copies(self) -> dict[tuple[str, str], list[Copy]]:
+        """By channel and kind. The recipe's channel is "recipe"."""
+        found = defaultdict(list)
+        for request in self._channel.accepted:
+            body, times = request.json, (request.time, request.time + request.delay)
+            messages = body.get("messages") or [body["data"]]
+            for each in messages:
+                resolved = each.get("resolved", body.get("type") == "alert.resolved")
+                facts = each["subject"], resolved, each.get("count", 1), len(messages) > 1
+                copy = Copy(each["title"], request.headers["sender"], *times, *facts)
+                found[request.path[1:], each["kind"]].append(copy)
+        return found
 
     def runs(self) -> list[Run]:
         notes = journal.read(self.folder / "onebeat" / "jobs.journal")
@@ -112,13 +134,13 @@ class Stage(contextlib.ExitStack):
     def _strike(self, target: str, what: str, undo: contextlib.ExitStack) -> None:
         match target, what:
             case "redis", "killed":
-                self._redis.kill()
-                undo.callback(self._redis.start)
+                self.redis.kill()
+                undo.callback(self.redis.start)
             case "redis", "hung":
-                self._redis.hang()
-                undo.callback(self._redis.resume)
+                self.redis.hang()
+                undo.callback(self.redis.resume)
             case "redis", "wiped":
-                self._redis.wipe()
+                self.redis.wipe()
             case "ledger", _:
                 if self._proxy:
                     self._proxy.hang() if what == "hung" else self._proxy.cut()

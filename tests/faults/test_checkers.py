@@ -129,6 +129,31 @@ def test_of_repeats_sent_without_either_store_any_may_open_the_window():
     assert not judge(raises, copies, *outages, ("ledger", "hung", 99, 103)).unexcused
 
 
+@pytest.mark.parametrize(
+    ("severities", "ledger_out", "unexcused"),
+    [
+        ("P2 P2", False, 0),
+        ("P2 P2 P2 P2", False, 2),
+        ("P2 P2 P2 P2", True, 0),
+        ("P2 P2 P1 P2", False, 0),
+        ("P2 P2 P1 P2 P1", False, 1),
+    ],
+)
+def test_without_redis_a_window_has_one_extra_copy_while_the_ledger_answers(
+    severities, ledger_out, unexcused
+):
+    raises = [raised(str(n), 100 + n, severity=each) for n, each in enumerate(severities.split())]
+    faults = [("redis", "hung", 100.5, 109), *[("ledger", "hung", 101.5, 109)] * ledger_out]
+    verdict = judge(raises, [copy(each.title, each.ended) for each in raises], *faults)
+    assert len(verdict.unexcused) == unexcused
+
+
+@pytest.mark.parametrize(("times", "at", "lost"), [(3, 103, 0), (2, 103, 1), (3, 101.5, 1)])
+def test_a_p0_is_delivered_by_the_count_in_a_later_message_of_its_key(times, at, lost):
+    raises = [raised(title, 100 + n, severity="P0") for n, title in enumerate("abc")]
+    assert len(judge(raises, [copy("a", at)._replace(times=times)]).lost) == lost
+
+
 def run(due, began=None, process="worker-0", since=None, finished=True):
     began = due + 0.1 if began is None else began
     since = due - 10 if since is None else since

@@ -14,7 +14,7 @@ def test_no_alert_is_lost_and_no_window_is_missed_or_run_twice(tmp_path, ledger)
     history = trial.run(tmp_path, ledger, seed=1, seconds=plan.SHORT)
 
     assert history.violations() == {}
-    assert len(history.raises["onebeat"]) == plan.raises(plan.SHORT)
+    assert len(history.raises[plan.LOAD]) == plan.raises(plan.SHORT)
     assert sum(verdict.allowed for verdict in history.jobs().values()) > 0
     assert all(verdict.ran for job, verdict in history.jobs().items() if job.endswith("-5"))
     assert history.alerts("recipe").lost, "these faults are too mild to prove anything"
@@ -27,6 +27,11 @@ def test_with_no_faults_there_is_no_duplicate(tmp_path, ledger):
     assert history.violations() == {}
     assert verdict.delivered == verdict.outcomes["accepted"] > 100
     assert verdict.outcomes["duplicate"] > 1000
+    assert not any(each.duplicates for each in history.all_alerts().values())
+    assert set(history.alerts(kind=plan.TASK).outcomes) == {"queued"}
+    assert set(history.alerts(kind=plan.QUIET).outcomes) == {"accepted", "silenced"}
+    assert any(copy.digested for copy in history.copies["paced", plan.LOAD])
+    assert all(any(c.resolved for c in history.copies[to, plan.STATE]) for to in plan.CHANNELS)
 
 
 def test_the_long_run_is_long_enough_and_a_seed_decides_it():

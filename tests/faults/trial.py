@@ -3,14 +3,14 @@
 import time
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
+from itertools import product
 from pathlib import Path
 
-from tests.faults import alert_checker, job_checker, plan
-from tests.faults.history import Copy, Fault, FaultLog, Raise, Run
+from tests.faults import alert_checker, ending_checker, job_checker, outsiders, plan
+from tests.faults.history import Copy, Fault, FaultLog, Raise, Run, Silence
 from tests.faults.stage import Stage
 from tests.rig import wait_for
 
-SYSTEMS = ("onebeat", "recipe")
 _LEASE_ENDS = 14  # Only after this long does a killed sender's work come back.
 _LONGEST_DRAIN = 120
 
@@ -21,12 +21,26 @@ class History:
     ended: float
     faults: list[Fault]
     raises: dict[str, list[Raise]]
-    copies: dict[str, list[Copy]]
+    """By kind. The recipe's, which are all of the main load, are under "recipe"."""
+    copies: dict[tuple[str, str], list[Copy]]
+    """By channel and kind."""
+    silences: list[Silence]
     runs: list[Run]
 
-    def alerts(self, system: str = "onebeat") -> alert_checker.Verdict:
-        log = FaultLog(self.faults)
-        return alert_checker.check(self.raises[system], self.copies[system], log, plan.WINDOW)
+    def alerts(self, channel: str = "ops", kind: str = plan.LOAD) -> alert_checker.Verdict:
+        """The verdict on one kind in one of Onebeat's channels, or in "recipe"."""
+        raises = self.raises["recipe" if channel == "recipe" else kind]
+        copies, log = self.copies[channel, kind], FaultLog(self.faults)
+        if kind == plan.STATE:
+            return ending_checker.check_resolves(raises, copies, log)
+        if kind == plan.QUIET:
+            return ending_checker.check_silences(raises, copies, self.silences, log)
+        window = plan.WINDOW if kind == plan.LOAD else plan.LONG_WINDOW
+        return alert_checker.check(raises, copies, log, window)
+
+    def all_alerts(self) -> dict[str, alert_checker.Verdict]:
+        pairs = product(plan.KINDS, plan.CHANNELS)
+        return {f"{kind} to {channel}": self.alerts(channel, kind) for kind, channel in pairs}
 
     def jobs(self) -> dict[str, job_checker.Verdict]:
         verdicts, log, span = {}, FaultLog(self.faults), (self.began, self.ended)
@@ -38,10 +52,11 @@ class History:
 
     def violations(self) -> dict[str, list]:
         """Onebeat's broken promises, by name."""
-        found = self.alerts().violations
-        for job, verdict in self.jobs().items():
-            found |= {f"{job} {name}": cases for name, cases in verdict.violations.items()}
-        return found
+        return {
+            f"{what}: {name}": cases
+            for what, verdict in (self.all_alerts() | self.jobs()).items()
+            for name, cases in verdict.violations.items()
+        }
 
     def _runs_of(self, job: str) -> list[Run]:
         return [run for run in self.runs if run.job == job]
@@ -55,7 +70,10 @@ def run(
         began = time.time()
         (folder / "starting").write_text(str(began))
         (folder / "starting").rename(folder / "start")
-        faults = _inflict(stage, plan.faults(seed, seconds) if with_faults else {}, began)
+        with ThreadPoolExecutor(2) as threads:
+            published = threads.submit(outsiders.publish_tasks, stage.redis.url, began, seconds)
+            silences = threads.submit(outsiders.add_silences, stage.site, began, seconds)
+            faults = _inflict(stage, plan.faults(seed, seconds) if with_faults else {}, began)
 
         callers = [process for name in plan.CALLERS for process in stage.processes[name]]
         wait_for(
@@ -69,12 +87,17 @@ def run(
             time.sleep(max(quiet_at - time.time(), 2))
             # A run that is late may still be about to start.
             ended = time.time() - job_checker.STRETCH
-            raises = {system: stage.raises(system) for system in SYSTEMS}
-            copies = {system: stage.copies(system) for system in SYSTEMS}
-            history = History(began, ended, faults, raises, copies, stage.runs())
-            verdict = history.alerts()
-            arriving = any(c.arrived > time.time() - 2 for each in copies.values() for c in each)
-            if not (verdict.lost or verdict.uncovered or arriving) or time.time() > deadline:
+            raises = {kind: stage.raises("onebeat", kind) for kind in plan.KINDS}
+            raises[plan.TASK] = stage.dispatched(published.result())
+            raises["recipe"] = stage.raises("recipe", plan.LOAD)
+            copies = stage.copies()
+            history = History(began, ended, faults, raises, copies, silences.result(), stage.runs())
+            arrivals = (
+                each[-1].arrived for (_, kind), each in copies.items() if kind in plan.KINDS
+            )
+            arriving = max(arrivals, default=0) > time.time() - 2
+            owed = any(v.lost or v.uncovered or v.untrue for v in history.all_alerts().values())
+            if not (owed or arriving) or time.time() > deadline:
                 break
         dead = [each.log for group in stage.processes.values() for each in group if not each.alive]
         # A stock worker can die with its Redis, and that is no fault of Onebeat's.
