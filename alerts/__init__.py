@@ -8,7 +8,7 @@ from alerts import pipeline
 from alerts.alert import Alert, Outcome, identify
 from alerts.pipeline import admit
 
-__all__ = ["Alert", "Outcome", "asend", "resolve", "send", "send_many", "send_on_commit"]
+__all__ = ["Alert", "Outcome", "ack", "asend", "resolve", "send", "send_many", "send_on_commit"]
 
 
 def send(
@@ -63,3 +63,12 @@ def resolve(kind: str, subject: object = None) -> Outcome:
     is sent and the status is "duplicate".
     """
     return pipeline.resolve(kind, subject)
+
+
+def ack(kind: str, subject: object = None, *, by: str = "") -> Outcome:
+    """Say that `by` has an incident. That stops its reminders, its escalation and its repeats.
+
+    It lasts until the incident closes or gets more severe, or for 24 hours. It never holds a P0.
+    If nothing is firing, or someone has it already, the status is "duplicate".
+    """
+    return pipeline.acknowledge(kind, subject, by)

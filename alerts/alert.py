@@ -22,7 +22,9 @@ _ORDINARY = (LEVELS["P2"], 15 * 60.0)
 _BUILT_IN_KINDS = {"low_credits": (LEVELS["P2"], 24 * 3600.0)}
 
 Status = Literal["accepted", "duplicate", "silenced", "failed"]
-Reason = Literal["first", "p0", "redis_down", "ledger_down", "reopened", "resolve"]
+Reason = Literal[
+    "first", "p0", "redis_down", "ledger_down", "reopened", "resolve", "acknowledged", "route"
+]
 
 
 class Alert(NamedTuple):

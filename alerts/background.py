@@ -1,9 +1,10 @@
 """The threads for alerts in every worker's main process and every beat. They need no broker."""
 
-from alerts import maintenance, outbox, reentry, watchdog
+from alerts import outbox, reentry, watchdog
 from alerts.delivery.dispatcher import Dispatcher
 from alerts.delivery.fallback import Fallback
 from alerts.delivery.notifier import Notifier
+from alerts.maintenance import sweep
 from onebeat.presence import Presence
 from onebeat.retention import Retention
 from onebeat.runtime import Runtime
@@ -25,11 +26,11 @@ def start_in_beat(runtime: Runtime) -> None:
 def _stand_by(runtime: Runtime) -> None:
     def maintain() -> None:
         reentry.inside.set(True)
-        if any(runtime.part(maintenance.Maintenance).run().values()):
+        if any(runtime.part(sweep.Sweep).run().values()):
             runtime.part(Dispatcher).wake()
 
     if runtime.settings.channels:
         runtime.part(outbox.Outbox)
         runtime.part(Notifier).stand_by()
-        repeat("maintenance", maintain, maintenance.EVERY, until=runtime.closed)
-        repeat("fallback", runtime.part(Fallback).tend, maintenance.EVERY, until=runtime.closed)
+        repeat("maintenance", maintain, sweep.EVERY, until=runtime.closed)
+        repeat("fallback", runtime.part(Fallback).tend, sweep.EVERY, until=runtime.closed)

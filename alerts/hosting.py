@@ -88,9 +88,10 @@ def install(app: "Celery[Any]") -> None:
 
 
 def _check_channels() -> None:
-    import alerts.background  # noqa: F401
+    from alerts import background, recurring  # noqa: F401
 
     current = runtime.current()
     if current.settings.channels or current.settings.checks:
         with exit_on_mistake():
             current.part(pipeline.Pipeline)
+            recurring.load(current.settings)

@@ -3,17 +3,19 @@
 import contextlib
 import math
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 
 import sqlalchemy as sa
 
-from alerts import maintenance, silences
+from alerts import channels, silences
 from alerts.alert import Outcome
 from alerts.delivery.fallback import Fallback, confirmations
 from alerts.delivery.notifier import Notifier
+from alerts.incidents import Source
+from alerts.maintenance import claims
 from alerts.policy import Draft
-from alerts.store import admission, resolution, troubles
+from alerts.store import acknowledgement, admission, heartbeats, resolution, sources, troubles
 from alerts.store import silences as stored_silences
 from onebeat.errors import Unavailable
 from onebeat.runtime import Runtime
@@ -48,24 +50,46 @@ class Outbox:
                 self._redis.call_all(commands)
         return outcomes
 
-    def resolve(self, keys: Sequence[str]) -> list[Outcome]:
-        def close(db: sa.Connection) -> dict[str, str]:
-            sent = resolution.resolve(db, keys, at, self._runtime.replica)
+    def resolve(self, keys: Sequence[str], note: str = "") -> list[Outcome]:
+        def close(db: sa.Connection, at: float) -> dict[str, str | None]:
             resolution.note_resolves(db, dict.fromkeys(keys, at))
-            return sent
+            sent = resolution.resolve(db, keys, at, self._runtime.replica, note=note)
+            return dict.fromkeys(heartbeats.forget(db, keys)) | sent
 
         try:
-            self._fallback.forward()
-            at = self._redis.fresh_now()
-            sent = self._ledger.write(close, LEDGER_DEADLINE)
+            return self._close(keys, close)
         except Unavailable:
             return self._fallback.resolve(keys)
-        reopened = 0
-        with contextlib.suppress(Unavailable):  # Maintenance frees them later.
-            reopened = maintenance.free_claims(self._runtime, self._ledger, keys)
-        if sent or reopened:
+
+    def recover(self, ended: Mapping[str, float]) -> list[Outcome]:
+        """Resolve keys that their source says ended at these times. May raise `Unavailable`."""
+        flap_window, replica = self._runtime.settings.flap_window, self._runtime.replica
+        return self._close(
+            list(ended), lambda db, at: sources.recover(db, ended, flap_window, at, replica)
+        )
+
+    def observe(self, firing: Mapping[str, Source]) -> None:
+        """Note that these keys still fire. May raise `Unavailable`."""
+        now = self._redis.now()
+        self._ledger.write(lambda db: sources.observe(db, firing, now), LEDGER_DEADLINE)
+
+    def clear(self, keys: Sequence[str]) -> None:
+        """Close these incidents, and send nothing. May raise `Unavailable`."""
+        now = self._redis.now()
+        self._ledger.write(lambda db: sources.clear(db, keys, now), LEDGER_DEADLINE)
+
+    def acknowledge(self, keys: Sequence[str], by: str) -> list[Outcome]:
+        loaded = channels.load(self._runtime.settings.channels)
+        takers = [name for name, channel in loaded.items() if channel.takes("acknowledged")]
+        try:
+            self._fallback.forward()
+            facts = keys, by, takers, self._redis.fresh_now(), self._runtime.replica
+            outcomes = self._ledger.write(lambda db: acknowledgement.acknowledge(db, *facts))
+        except Unavailable as error:
+            return [Outcome("failed", None, str(error))] * len(keys)
+        if any(outcome.status == "accepted" for outcome in outcomes.values()):
             self._notifier.notify()
-        return [Outcome("accepted", sent[key]) if key in sent else _NOTHING for key in keys]
+        return [outcomes[key] for key in keys]
 
     def subjectless_keys(self, kind: str) -> list[str]:
         def find(db: sa.Connection) -> list[str]:
@@ -90,6 +114,19 @@ class Outbox:
                 return True
         is_here = self._fallback.read(lambda db: admission.known_ids(db, [alert_id]))
         return bool(is_here) and not self._fallback.await_delivery([alert_id])
+
+    def _close(
+        self, keys: Sequence[str], work: Callable[[sa.Connection, float], Mapping[str, str | None]]
+    ) -> list[Outcome]:
+        """In the ledger first, and then in Redis."""
+        self._fallback.forward()
+        at, reopened = self._redis.fresh_now(), 0
+        closed = self._ledger.write(lambda db: work(db, at), LEDGER_DEADLINE)
+        with contextlib.suppress(Unavailable):  # Maintenance frees them later.
+            reopened = claims.free(self._runtime, self._ledger, keys)
+        if closed or reopened:
+            self._notifier.notify()
+        return [Outcome("accepted", closed[key]) if key in closed else _NOTHING for key in keys]
 
     def _muted(self, drafts: Sequence[Draft]) -> Sequence[Draft]:
         """Matching may be slow, so it is done before the write transaction."""

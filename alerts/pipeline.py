@@ -8,8 +8,9 @@ import time
 from collections.abc import Callable, Iterable, Sequence
 from typing import TYPE_CHECKING, Any
 
-from alerts import policy, reentry, repeats
+from alerts import policy, reentry, repeats, text
 from alerts.alert import P0, Alert, Outcome, Raised, identify, key_of, kinds_in
+from alerts.incidents import Source
 from alerts.memory import Memory
 from alerts.policy import Claim
 from alerts.rounds import rounds
@@ -21,35 +22,48 @@ from onebeat.errors import SettingsError, Unavailable, describe
 if TYPE_CHECKING:
     from alerts.outbox import Outbox
 
+SourceOf = Callable[[str], Source | None]
+
 BATCH = 500
 _LEASE = 5.0
 # Long enough for the holder of a lease to give up on the ledger and use the fallback store.
 _WAIT_FOR_HOLDER = 2.0
 
 
-def admit(alerts: Iterable[Alert], standing: bool = False) -> list[Outcome]:
+def admit(
+    alerts: Iterable[Alert], standing: bool = False, source_of: SourceOf | None = None
+) -> list[Outcome]:
     """Decide each alert, and see to the delivery of those that pass.
 
     A `standing` alert is a condition that its source finds again on every run. With Redis away
     it goes only if the ledger has no open window for it, or one outage would repeat them all.
+    `source_of` gives the source of each key, which will say when its incident is over.
     """
     if reentry.inside.get():
         return [reentry.REFUSED for _ in alerts]
-    return runtime.current().part(Pipeline).admit(alerts, standing)
+    return runtime.current().part(Pipeline).admit(alerts, standing, source_of)
 
 
 def resolve(kind: str, subject: object) -> Outcome:
-    keys = [key_of(kind, subject)]
-    if keys[0] == key_of(kind):
-        keys = sorted({*keys, *_outbox(runtime.current()).subjectless_keys(kind)})
-    outcomes = resolve_keys(keys)
-    return next((each for each in outcomes if each.status != "duplicate"), outcomes[0])
+    return _most_telling(resolve_keys(_keys(kind, subject)))
 
 
-def resolve_keys(keys: Iterable[str]) -> list[Outcome]:
+def acknowledge(kind: str, subject: object, by: str) -> Outcome:
+    return _most_telling(acknowledge_keys(_keys(kind, subject), by))
+
+
+def resolve_keys(keys: Iterable[str], note: str = "") -> list[Outcome]:
     """Resolve each key. Takes bounded time for each batch, and raises only for bad settings."""
-    outbox = _outbox(runtime.current())
-    return [outcome for batch in batched(keys, BATCH) for outcome in outbox.resolve(batch)]
+    return [each for batch in batched(keys, BATCH) for each in outbox().resolve(batch, note)]
+
+
+def acknowledge_keys(keys: Iterable[str], by: str) -> list[Outcome]:
+    by = text.fit(" ".join(str(by).split()), text.LABEL_NAME) or "someone"
+    return [each for batch in batched(keys, BATCH) for each in outbox().acknowledge(batch, by)]
+
+
+def outbox() -> "Outbox":
+    return runtime.current().part(_load_outbox)
 
 
 def firing_keys(kind: str, subjectless: bool = False) -> list[str]:
@@ -72,7 +86,9 @@ class Pipeline:
         self._owners = map(f"{os.urandom(8).hex()}{{}}".format, itertools.count())
         self._take: Callable[..., list[str | int]] = self._first_take
 
-    def admit(self, alerts: Iterable[Alert], standing: bool) -> list[Outcome]:
+    def admit(
+        self, alerts: Iterable[Alert], standing: bool, source_of: SourceOf | None
+    ) -> list[Outcome]:
         outcomes: list[Outcome] = []
         batch: list[Raised] = []
         mistake: Exception | None = None
@@ -84,14 +100,16 @@ class Pipeline:
                     mistake = mistake or _located(error, alert, position)
                 if len(batch) == BATCH:
                     full, batch = batch, []
-                    outcomes += self._decide_in_rounds(full, standing)
+                    outcomes += self._decide_in_rounds(full, standing, source_of)
         finally:  # A source that fails half way has still raised these.
-            outcomes += self._decide_in_rounds(batch, standing)
+            outcomes += self._decide_in_rounds(batch, standing, source_of)
         if mistake:
             raise mistake
         return outcomes
 
-    def _decide(self, batch: Sequence[Raised], standing: bool) -> list[Outcome]:
+    def _decide(
+        self, batch: Sequence[Raised], standing: bool, source_of: SourceOf | None
+    ) -> list[Outcome]:
         """Claim, route, store and notify, for alerts whose keys all differ."""
         owner, waiting, outcomes = next(self._owners), batch, dict[str, Outcome]()
         give_up_at, pause = time.monotonic() + _WAIT_FOR_HOLDER, 0.001
@@ -109,7 +127,12 @@ class Pipeline:
                     self._redis.now(),
                 )
                 drafts = [policy.draft(*each, settings, replica, now) for each in passed]
-                outcomes |= _outbox(self._runtime).accept(drafts, owner)
+                if standing:
+                    drafts = [
+                        each._replace(is_standing=True, source=source_of and source_of(each.key))
+                        for each in drafts
+                    ]
+                outcomes |= self._runtime.part(_load_outbox).accept(drafts, owner)
                 for raised, _ in passed:
                     if outcomes[raised.key].status == "accepted":
                         self._memory.remember(raised, now)
@@ -145,17 +168,19 @@ class Pipeline:
                 contested.append(raised)
         return duplicates, passed, contested
 
-    def _decide_in_rounds(self, batch: list[Raised], standing: bool) -> list[Outcome]:
+    def _decide_in_rounds(
+        self, batch: list[Raised], standing: bool, source_of: SourceOf | None
+    ) -> list[Outcome]:
         """`_decide`, with the plain repeats within `batch` counted and not asked about."""
         outside = reentry.inside.set(True)
         try:
             if len(batch) < 2 or len({raised.key for raised in batch}) == len(batch):
-                return self._decide(batch, standing)
+                return self._decide(batch, standing, source_of)
             outcomes: dict[Raised, Outcome] = {}
             for runs in rounds(batch, _is_plain_repeat):
                 for run in runs:
                     run[0].times = len(run)
-                decided = self._decide([run[0] for run in runs], standing)
+                decided = self._decide([run[0] for run in runs], standing, source_of)
                 for run, outcome in zip(runs, decided, strict=True):
                     is_new = outcome.status == "accepted"
                     again = Outcome("duplicate", outcome.id) if is_new else outcome
@@ -178,12 +203,18 @@ class Pipeline:
     def _open_ledger(self) -> None:
         reentry.inside.set(True)
         with contextlib.suppress(SettingsError, Unavailable):  # The caller meets the same next.
-            _outbox(self._runtime)
+            self._runtime.part(_load_outbox)
             self._runtime.ledger.migrate()
 
 
-def _outbox(current: runtime.Runtime) -> "Outbox":
-    return current.part(_load_outbox)
+def _keys(kind: str, subject: object) -> list[str]:
+    """With no subject, the keys of every alert of the kind that has none."""
+    key = key_of(kind, subject)
+    return sorted({key, *outbox().subjectless_keys(kind)}) if key == key_of(kind) else [key]
+
+
+def _most_telling(outcomes: Sequence[Outcome]) -> Outcome:
+    return next((each for each in outcomes if each.status != "duplicate"), outcomes[-1])
 
 
 def _load_outbox(current: runtime.Runtime) -> "Outbox":

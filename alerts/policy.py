@@ -8,9 +8,11 @@ from typing import NamedTuple
 
 from alerts import text
 from alerts.alert import P0, Raised, Reason
+from alerts.groups import Membership
+from alerts.incidents import Incident, Source
 from alerts.message import Message
 from alerts.silences import Silence
-from onebeat.settings.model import Route, Settings
+from onebeat.settings.model import Conditions, Settings
 
 RETRY_FOR = 24 * 3600.0
 FREED = -1
@@ -43,6 +45,12 @@ class Draft(NamedTuple):
     replica: str
     claim: Claim
     has_own_id: bool = False
+    groups: Sequence[Membership] = ()
+    is_heartbeat: bool = False
+    flap_window: float = 0
+    source: Source | None = None
+    is_standing: bool = False
+    """Whether its source will raise it again for as long as it is true."""
     reason: Reason = "first"
     silence: Silence | None = None
 
@@ -59,11 +67,14 @@ class Window(NamedTuple):
     opened_at: float
     firing: bool
     failed_open_id: str | None
+    incident_id: str | None
 
 
 class Decision(NamedTuple):
-    reason: Reason
-    opens_window: bool
+    reason: Reason | None
+    """Why it is accepted. None for a duplicate."""
+    opens_window: bool = False
+    """For a duplicate: the window that has ended goes on, because someone has the incident."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -74,16 +85,40 @@ class PendingDelivery:
     failures: int
     expires_at: float
     previous_id: str | None
+    incident_id: str | None
     message: Message
     was_forwarded: bool
 
 
 def draft(raised: Raised, claim: Claim, settings: Settings, replica: str, now: float) -> Draft:
-    message = text.compose(raised, now)
-    channels, has_own_id = channels_for(message, settings), raised.alert.id is not None
-    return Draft(
-        message, raised.level, raised.window, raised.times, channels, replica, claim, has_own_id
+    message, kind = text.compose(raised, now), settings.kinds.get(raised.alert.kind)
+    channels, groups = channels_for(message, settings), groups_for(message, settings)
+    if grouped := {
+        name for route, values in groups if values is not None for name in route.channels
+    }:
+        channels = [name for name in channels if name not in grouped]
+    is_heartbeat = (
+        message.kind == "Watchdog" if not kind or kind.heartbeat is None else kind.heartbeat
     )
+    facts = message, raised.level, raised.window, raised.times, channels, replica, claim
+    return Draft(*facts, raised.alert.id is not None, groups, is_heartbeat, settings.flap_window)
+
+
+def groups_for(message: Message, settings: Settings, alone: bool = False) -> list[Membership]:
+    """The routes that have more to do than send it. A P0 waits for no group."""
+    found = []
+    for route in settings.routes:
+        by = None if alone or message.severity == "P0" else route.group_by
+        if (by is not None or route.remind or route.escalate) and meets(message, route):
+            found.append(Membership(route, None if by is None else values_of(message, by)))
+    return found
+
+
+def values_of(message: Message, names: Sequence[str]) -> dict[str, str]:
+    """What `group_by` and `same` compare. A label that is missing is empty."""
+    own = {"kind": message.kind, "alertname": message.kind, "severity": message.severity}
+    known = {"subject": message.subject, **message.labels, **own}
+    return {name: known.get(name, "") for name in names}
 
 
 def channels_for(message: Message, settings: Settings, avoid: str | None = None) -> list[str]:
@@ -95,7 +130,7 @@ def channels_for(message: Message, settings: Settings, avoid: str | None = None)
     return list(settings.channels)
 
 
-def meets(message: Message, conditions: Route) -> bool:
+def meets(message: Message, conditions: Conditions) -> bool:
     kinds, severities, labels = conditions.kind, conditions.severity, conditions.labels
     return (
         (not kinds or any(fnmatchcase(message.kind, kind) for kind in kinds))
@@ -104,20 +139,25 @@ def meets(message: Message, conditions: Route) -> bool:
     )
 
 
-def decide(draft: Draft, window: Window | None) -> Decision | None:
-    """Why `draft` is accepted, or None if it is a duplicate. `window` is its key's latest."""
-    now = draft.message.accepted_at
+def decide(draft: Draft, window: Window | None, incident: Incident | None) -> Decision:
+    """Whether `draft` is accepted, given its key's latest window and incident."""
+    now, source = draft.message.accepted_at, draft.source
     if draft.claim is Claim.WAIVED:
         return Decision(draft.reason, window is None or window.opened_at <= now)
-    is_free = not (
-        window and window.firing and window.ends_at > now and window.level >= draft.level
-    )
+    is_covered = window is not None and window.level >= draft.level
+    is_free = not (window and is_covered and window.firing and window.ends_at > now)
+    if incident and source and source.sends_once and is_covered:
+        is_same_event = incident.starts_at == source.starts_at and incident.ending != "dropped"
+        if incident.is_open(now) or is_same_event:
+            return Decision(None)
     if draft.level == P0:
         return Decision("p0", is_free)
+    if incident and incident.is_acknowledged(now) and incident.level >= draft.level:
+        return Decision(None, is_free)
     has_failed_open = window and window.failed_open_id == window.alert_id
     if draft.claim is Claim.UNANSWERED and (is_free or not has_failed_open):
         return Decision("redis_down", is_free)
-    return Decision(draft.reason, True) if is_free else None
+    return Decision(draft.reason, True) if is_free else Decision(None)
 
 
 def in_turn(due: Iterable[PendingDelivery], last_kinds: Mapping[int, str]) -> list[PendingDelivery]:

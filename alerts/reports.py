@@ -9,6 +9,7 @@ from onebeat.durations import spell
 FAILED = "onebeat_delivery_failed"
 STALLED = "onebeat_channel_stalled"
 SKIPPED = "onebeat_backlog_resolved"
+SILENCE_ENDED = "onebeat_silence_ended"
 _LISTED = 20
 
 
@@ -39,10 +40,21 @@ def skipped(channel: str, alerts: Sequence[Titled]) -> Alert:
     return Alert(SKIPPED, channel, title, body, "P3")
 
 
-def listing(lines: Sequence[str], last: str) -> str:
+def silence_ended(silence_id: str, reason: str, alerts: Sequence[Titled]) -> Alert:
+    what = f"{len(alerts):,} alerts" if len(alerts) > 1 else f'"{alerts[0].title}"'
+    body = listing(
+        [*map(_line, alerts)], "None was resolved since, and none will be sent by itself."
+    )
+    severity = max("P1", min(alert.severity for alert in alerts))
+    return Alert(
+        SILENCE_ENDED, silence_id, f"A silence ({reason}) held back {what}", body, severity
+    )
+
+
+def listing(lines: Sequence[str], *last: str) -> str:
     """The most severe of `lines`, each of which begins with its severity."""
     rest = [f"and {len(lines) - _LISTED:,} more"] if len(lines) > _LISTED else []
-    return "\n".join([*sorted(lines)[:_LISTED], *rest, last])
+    return "\n".join([*sorted(lines)[:_LISTED], *rest, *last])
 
 
 def _line(alert: Titled) -> str:

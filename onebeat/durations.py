@@ -34,6 +34,12 @@ def seconds(value: object) -> float:
     return float(length)
 
 
+def wait(value: object) -> float:
+    """Like `seconds`, but it may be zero."""
+    is_zero = re.fullmatch(r"0+(\.0*)? ?[a-z]*", str(value).strip().lower())
+    return 0.0 if is_zero else seconds(value)
+
+
 def _read(value: object) -> float:
     text = value.strip().lower() if isinstance(value, str) and len(value) <= 100 else ""
     if re.fullmatch(_NUMBER, text):

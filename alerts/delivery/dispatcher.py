@@ -12,18 +12,20 @@ import threading
 import time
 from collections.abc import Sequence
 from dataclasses import replace
+from urllib.parse import quote
 
 import sqlalchemy as sa
 
-from alerts import channels, maintenance, policy, reentry, repeats, silences
-from alerts.delivery import mirror
+from alerts import channels, policy, reentry, repeats
+from alerts.delivery import mirror, mutes
 from alerts.delivery.exit_hold import ExitHold
 from alerts.delivery.guard import SENT, Guard
 from alerts.delivery.pool import LARGEST_DIGEST, ChannelPool, Request
 from alerts.delivery.recorder import Recorder
+from alerts.maintenance import claims
+from alerts.maintenance.channels import report_failures
 from alerts.policy import PendingDelivery
-from alerts.store import deliveries, muting, queues
-from alerts.store import silences as stored_silences
+from alerts.store import deliveries, queues
 from alerts.store.deliveries import Result
 from alerts.store.queues import Queue
 from onebeat.errors import Unavailable
@@ -46,7 +48,13 @@ class Dispatcher:
         self._recorder = Recorder(runtime, self._store, self._guard, self._on_recorded)
         loaded = channels.load(runtime.settings.channels)
         self._pools = {
-            queue: ChannelPool(queue, loaded[queue.channel], self._redis.now, self._recorder.report)
+            queue: ChannelPool(
+                queue,
+                loaded[queue.channel],
+                self._redis.now,
+                self._is_wanted,
+                self._recorder.report,
+            )
             for queue in (Queue(name, urgent) for urgent in (True, False) for name in loaded)
         }
         self._wakeup = threading.Event()
@@ -109,20 +117,22 @@ class Dispatcher:
     def _dispatch(self) -> float:
         """Serve each queue that is due. Returns how long it is until one is due again."""
         all_queues = tuple(self._pools)
-        due, silenced_until = self._store.read(
-            lambda db: queues.next_due(db, all_queues), _DEADLINE
-        )
+        outlook = self._store.read(lambda db: queues.next_due(db, all_queues), _DEADLINE)
         now, has_more = self._redis.now(), False
-        for queue, due_at in due.items():
+        may_mute = outlook.silenced_until > now or bool(self._runtime.settings.inhibits)
+        for queue, due_at in outlook.queues.items():
             if due_at <= now and (room := self._pools[queue].room) > 0:
-                has_more |= self._serve(self._pools[queue], room, silenced_until > now)
-        soonest = min(due.values(), default=math.inf) - self._redis.now()
+                has_more |= self._serve(self._pools[queue], room, may_mute)
+        if outlook.groups_due_at <= now:
+            has_more |= mutes.advance_groups(self._runtime, may_mute)
+        soonest = min([outlook.groups_due_at, *outlook.queues.values()]) - self._redis.now()
         return 0 if has_more else soonest if soonest > 0 else _SOON
 
-    def _serve(self, pool: ChannelPool, room: int, may_be_silenced: bool) -> bool:
+    def _serve(self, pool: ChannelPool, room: int, may_mute: bool) -> bool:
         """Send what is next in one queue. Returns whether to look again at once."""
         due = self._find(pool, room)
-        if may_be_silenced and self._mute(due):
+        if may_mute and mutes.mute(self._runtime, self._store, due):
+            self._follow_up()
             return True
         # A resolve must not follow a later alert of its key, which a fallback store has sent.
         if self._is_on_ledger and any(each.message.resolved for each in due):
@@ -147,17 +157,6 @@ class Dispatcher:
             return queues.due(db, queue, limit, pool.last_kinds, now)
 
         return self._store.read(find)
-
-    def _mute(self, due: Sequence[PendingDelivery]) -> bool:
-        """Cancel what a silence holds. Matching may be slow, so it is outside the transaction."""
-        now = self._redis.now()
-        active = self._store.read(lambda db: stored_silences.active(db, now))
-        firing = (each for each in due if not each.message.resolved)
-        muted = [(each, by) for each in firing if (by := silences.holding(each.message, active))]
-        if muted:
-            self._store.write(lambda db: muting.cancel_silenced(db, muted, now))
-            self._follow_up()
-        return bool(muted)
 
     @staticmethod
     def _batches(pool: ChannelPool, due: list[PendingDelivery]) -> list[list[PendingDelivery]]:
@@ -198,10 +197,25 @@ class Dispatcher:
             counts = repeats.unmoved(self._redis, [e.previous_id for e in leased if e.previous_id])
         cleared = []
         for batch in batches:
-            if batch := [_counted(each, counts) for each in batch if each.id not in refused]:
+            if batch := [self._completed(each, counts) for each in batch if each.id not in refused]:
                 self._recorder.expect(channel, token, batch)
                 cleared.append(batch)
         return cleared
+
+    def _completed(self, delivery: PendingDelivery, counts: dict[str, int]) -> PendingDelivery:
+        message, site = delivery.message, self._runtime.settings.public_url
+        if more := counts.get(delivery.previous_id or ""):
+            message = replace(message, repeats=message.repeats + more)
+        if site and delivery.incident_id:
+            message = replace(message, url=f"{site}/incidents/{quote(delivery.incident_id, '')}")
+        return delivery if message is delivery.message else replace(delivery, message=message)
+
+    def _is_wanted(self, delivery: PendingDelivery) -> bool:
+        """A reminder or a step must not start once its acknowledgement has been committed."""
+        with contextlib.suppress(Unavailable):
+            if delivery.message.event in ("reminder", "escalation"):
+                return self._store.read(lambda db: deliveries.is_wanted(db, delivery.id), _DEADLINE)
+        return True
 
     @property
     def _is_on_ledger(self) -> bool:
@@ -214,13 +228,6 @@ class Dispatcher:
 
     def _follow_up(self) -> None:
         """What maintenance would do in a moment. A caller that delivers for itself has none."""
-        for step in maintenance.report_failures, maintenance.free_claims:
+        for step in report_failures, claims.free:
             with contextlib.suppress(Unavailable):
                 step(self._runtime, self._store)
-
-
-def _counted(delivery: PendingDelivery, counts: dict[str, int]) -> PendingDelivery:
-    if more := counts.get(delivery.previous_id or ""):
-        message = replace(delivery.message, repeats=delivery.message.repeats + more)
-        return replace(delivery, message=message)
-    return delivery

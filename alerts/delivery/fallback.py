@@ -20,11 +20,12 @@ from typing import TypeVar
 
 import sqlalchemy as sa
 
-from alerts import maintenance, reentry
+from alerts import reentry
 from alerts.alert import P0, Outcome
 from alerts.delivery import mirror
 from alerts.delivery.dispatcher import Dispatcher
 from alerts.delivery.notifier import Notifier
+from alerts.maintenance import claims
 from alerts.policy import Claim, Draft
 from alerts.store import admission, deliveries, forwarding, resolution
 from alerts.store.admission import Verdict
@@ -58,7 +59,7 @@ class Fallback:
     def accept(self, drafts: Sequence[Draft], owner: str) -> dict[str, Outcome]:
         """An alert counts as accepted once Redis has a copy, or its channels have taken it."""
         now = self._redis.fresh_now()
-        drafts = [_restamped(draft, now) for draft in drafts]
+        drafts = [_local(draft, now) for draft in drafts]
         try:
             store, dispatcher = self._open()
             verdicts = admission.write(store, lambda db: admission.accept(db, drafts), _DEADLINE)
@@ -79,7 +80,7 @@ class Fallback:
             outcome = verdicts[draft.key].outcome
             if cause := unsafe.get(str(outcome.id)):
                 outcome = _failed(draft, f"it is still being tried ({cause})")
-            elif outcome.status == "accepted":
+            elif outcome.status == "accepted" and not outcome.reason:
                 outcome = outcome._replace(reason="the ledger is down")
             outcomes[draft.key] = outcome
         return outcomes
@@ -98,7 +99,7 @@ class Fallback:
             sent, bundle = store.write(close)
             dispatcher.deliver_before_exit()
             self._redis.call(*mirror.copy(self._redis, bundle))
-            maintenance.free_claims(self._runtime, store, keys)
+            claims.free(self._runtime, store, keys)
         except Unavailable as error:
             unsent = self.await_delivery(sent.values())
             failed = Outcome("failed", None, f"the ledger is down, and {error}")
@@ -167,15 +168,18 @@ def confirmations(
     asked_at: float,
 ) -> list[Command]:
     """The commands that hold repeats against the open windows, and give back the other leases."""
-    claims, keys = Claims(redis, "alert"), [draft.key for draft in drafts if draft.level != P0]
+    own, keys = Claims(redis, "alert"), [draft.key for draft in drafts if draft.level != P0]
     holds = [Hold(*window[:4]) for key in keys if (window := verdicts[key].window)]
     unopened = [key for key in keys if not verdicts[key].window]
-    commands = [claims.confirmation(holds, owner, asked_at)] if holds else []
-    return commands + ([claims.releasing(unopened, owner)] if unopened else [])
+    commands = [own.confirmation(holds, owner, asked_at)] if holds else []
+    return commands + ([own.releasing(unopened, owner)] if unopened else [])
 
 
-def _restamped(draft: Draft, now: float) -> Draft:
-    """Redis outranks a local window, which knows nothing of resolves that were made elsewhere."""
+def _local(draft: Draft, now: float) -> Draft:
+    """Groups are in the ledger, so here each alert goes by itself."""
+    grouped = (name for route, _ in draft.groups for name in route.channels)
+    draft = draft._replace(channels=list(dict.fromkeys([*draft.channels, *grouped])), groups=())
+    # Redis outranks a local window, which knows nothing of resolves that were made elsewhere.
     claim = Claim.WAIVED if draft.claim is Claim.GRANTED else draft.claim
     return draft._replace(message=replace(draft.message, accepted_at=now), claim=claim)
 

@@ -36,5 +36,7 @@ def forward(runtime: Runtime) -> int:
 def merge(runtime: Runtime, bundle: Bundle) -> None:
     now = runtime.redis.now()
     admission.write(
-        runtime.ledger, lambda db: forwarding.merge(db, bundle, now, runtime.replica), _DEADLINE
+        runtime.ledger,
+        lambda db: forwarding.merge(db, bundle, runtime.settings, now, runtime.replica),
+        _DEADLINE,
     )

@@ -34,11 +34,12 @@ class ChannelPool:
         source: Queue,
         channel: Channel,
         now: Callable[[], float],
+        is_wanted: Callable[[PendingDelivery], bool],
         report: Callable[[Result], None],
     ) -> None:
         self.queue, self.channel, self.interval = source, channel, channel.interval
         self.last_kinds: dict[int, str] = {}
-        self._now, self._report = now, report
+        self._now, self._is_wanted, self._report = now, is_wanted, report
         self._requests: queue.Queue[Request | None] = queue.Queue()
         self._threads = self._queued = 0
         self._done: list[None] = []
@@ -75,11 +76,9 @@ class ChannelPool:
     def _work(self) -> None:
         while request := self._requests.get():
             result = Result(self.queue.channel, request.token, request.batch)
-            if (
-                self._paused_until
-                <= (began := time.monotonic())
-                <= request.leased_at + _START_WITHIN
-            ):
+            began = time.monotonic()
+            is_in_time = self._paused_until <= began <= request.leased_at + _START_WITHIN
+            if is_in_time and all(map(self._is_wanted, request.batch)):
                 result = self._send(result)
                 self._usual_duration += (time.monotonic() - began - self._usual_duration) / 4
             else:

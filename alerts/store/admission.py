@@ -1,15 +1,18 @@
-"""The transaction that accepts alerts: it opens their windows and queues their deliveries."""
+"""The transaction that accepts alerts: it opens windows and incidents, and queues deliveries."""
 
 import contextlib
 from collections.abc import Collection, Mapping, Sequence
+from dataclasses import replace
 from typing import NamedTuple, TypeVar
 
 import sqlalchemy as sa
 
+from alerts import incidents as rules
 from alerts import policy
 from alerts.alert import P0, Outcome
+from alerts.incidents import Incident
 from alerts.policy import Decision, Draft, Window
-from alerts.store import messages, silences
+from alerts.store import groups, heartbeats, incidents, messages, silences
 from alerts.store.messages import Outgoing
 from alerts.store.tables import PENDING_BY_KEY, alerts, deliveries, windows
 from onebeat.errors import Unavailable
@@ -27,39 +30,48 @@ class Verdict(NamedTuple):
     """The open window, for Redis to hold repeats against."""
 
 
+class _Accepted(NamedTuple):
+    draft: Draft
+    window: Window
+    incident: Incident
+    outgoing: Outgoing
+
+
 def accept(db: sa.Connection, drafts: Sequence[Draft]) -> dict[str, Verdict]:
     """The verdict for each key. No two drafts may have the same one.
 
     Raises IntegrityError if another transaction has just accepted the first alert of a key.
     """
     drafts = sorted(drafts, key=lambda draft: draft.key)
-    latest = lock_windows(db, [draft.key for draft in drafts])
+    before = lock_windows(db, [draft.key for draft in drafts])
+    latest = incidents.latest(db, [key for key, window in before.items() if window.incident_id])
     seen = known_ids(db, [draft.message.id for draft in drafts if draft.has_own_id])
     verdicts, accepted, held, repeats = {}, [], [], {}
     for draft in drafts:
-        message, window = draft.message, latest.get(draft.key)
-        if message.id in seen:
+        message, window, incident = draft.message, before.get(draft.key), latest.get(draft.key)
+        if draft.is_heartbeat:
+            verdict = Verdict(Outcome("accepted", None, "it is a heartbeat, which is never sent"))
+        elif message.id in seen:
             verdict = Verdict(Outcome("duplicate", message.id))
         elif silence := draft.silence:
             verdict = Verdict(Outcome("silenced", silence.id, silence.reason))
-            held.append((message, silence.id, draft.times))
-        elif decision := policy.decide(draft, window):
-            verdict = Verdict(Outcome("accepted", message.id), _after(window, draft, decision))
-            accepted.append((draft, decision))
+            held.append(silences.Held(message, silence.id, draft.times, not draft.is_standing))
+        elif (decision := policy.decide(draft, window, incident)).reason:
+            accepted.append(each := _accepted(draft, decision, window, incident))
+            verdict = Verdict(Outcome("accepted", message.id), each.window)
             seen.add(message.id)
         else:
             assert window
-            verdict = Verdict(Outcome("duplicate", window.alert_id), window)
+            verdict = _duplicate(draft, decision, window, incident)
             repeats[window.alert_id] = draft.times
-        verdicts[message.key] = verdict
+        verdicts[draft.key] = verdict
 
-    _save_windows(db, latest, [verdict.window for verdict in verdicts.values() if verdict.window])
-    if p0_keys := [draft.key for draft, _ in accepted if draft.level == P0]:
-        _HURRY.run(db, {"keys": listed(p0_keys)})
-    messages.enqueue(db, [_outgoing(d, why, latest.get(d.key)) for d, why in accepted])
-    add_repeats(db, repeats)
-    if held:
-        silences.note_held(db, held, drafts[0].message.accepted_at)
+    now = drafts[0].message.accepted_at if drafts else 0
+    _save_windows(db, before, [verdict.window for verdict in verdicts.values() if verdict.window])
+    _save_accepted(db, accepted, now)
+    incidents.add_repeats(db, repeats, now)
+    silences.note_held(db, held, now)
+    heartbeats.note(db, [draft for draft in drafts if draft.is_heartbeat])
     return verdicts
 
 
@@ -80,18 +92,47 @@ def known_ids(db: sa.Connection, ids: Sequence[str]) -> set[str]:
     return {row.id for row in _KNOWN.rows(db, {"ids": listed(ids)})} if ids else set()
 
 
-def add_repeats(db: sa.Connection, counts: Mapping[str, int]) -> None:
-    """Count so many more repeats of each alert id."""
-    _ADD_REPEATS.run(db, *({"alert": id_, "more": n} for id_, n in sorted(counts.items())))
-
-
-def _after(window: Window | None, draft: Draft, decision: Decision) -> Window:
+def _accepted(
+    draft: Draft, decision: Decision, window: Window | None, latest: Incident | None
+) -> _Accepted:
+    assert decision.reason
     message, now = draft.message, draft.message.accepted_at
+    incident = rules.raised(latest, message, draft.window, draft.times, draft.flap_window)
+    if draft.source:
+        incident = rules.reported(incident, draft.source, now)
+    if incident.opened_at != now or incident.is_flapping:
+        note = "flapping" if incident.is_flapping else ""
+        message = replace(message, started_at=incident.opened_at, note=note)
+    previous_id = window.alert_id if window and decision.opens_window else None
     if window is None or decision.opens_window:
-        window = Window(message.key, draft.level, message.id, now + draft.window, now, True, None)
+        ends_at = now + draft.window
+        window = Window(draft.key, draft.level, message.id, ends_at, now, True, None, incident.id)
     if decision.reason == "redis_down":
         window = window._replace(failed_open_id=window.alert_id)
-    return window
+    facts = draft.window, previous_id, draft.times - 1, incident.id
+    outgoing = Outgoing(message, draft.channels, decision.reason, draft.replica, *facts)
+    return _Accepted(draft, window._replace(incident_id=incident.id), incident, outgoing)
+
+
+def _duplicate(
+    draft: Draft, decision: Decision, window: Window, latest: Incident | None
+) -> Verdict:
+    if not (latest and decision.opens_window):
+        return Verdict(Outcome("duplicate", window.alert_id), window)
+    ends_at = min(draft.message.accepted_at + draft.window, latest.acked_until)
+    outcome = Outcome("duplicate", window.alert_id, f"{latest.acked_by} has acknowledged it")
+    return Verdict(outcome, window._replace(ends_at=ends_at, level=latest.level))
+
+
+def _save_accepted(db: sa.Connection, accepted: Sequence[_Accepted], now: float) -> None:
+    after = [each.incident for each in accepted]
+    new = [incident for incident in after if incident.id == incident.alert_id]
+    incidents.save(db, [incident for incident in after if incident.id != incident.alert_id], new)
+    joining = [(group, e.incident, e.draft.level) for e in accepted for group in e.draft.groups]
+    groups.join(db, joining, now)
+    if p0_keys := [each.draft.key for each in accepted if each.draft.level == P0]:
+        _HURRY.run(db, {"keys": listed(p0_keys)})
+    messages.enqueue(db, [each.outgoing for each in accepted])
 
 
 def _save_windows(
@@ -101,19 +142,6 @@ def _save_windows(
     changed = [window for window in after if before.get(window.key, window) != window]
     _SAVE_WINDOWS.run(
         db, *(w._asdict() | {"own": w.key, "firing": bool(w.firing)} for w in changed)
-    )
-
-
-def _outgoing(draft: Draft, decision: Decision, window: Window | None) -> Outgoing:
-    previous_id = window.alert_id if window and decision.opens_window else None
-    return Outgoing(
-        draft.message,
-        draft.channels,
-        decision.reason,
-        draft.replica,
-        draft.window,
-        previous_id,
-        draft.times - 1,
     )
 
 
@@ -127,11 +155,6 @@ _LOCK = Prepared(
 _KNOWN = Prepared(sa.select(alerts.c.id).where(among(alerts.c.id, "ids")))
 _ADD_WINDOWS = Prepared(windows.insert())
 _SAVE_WINDOWS = Prepared(windows.update().where(windows.c.key == sa.bindparam("own")))
-_ADD_REPEATS = Prepared(
-    alerts.update()
-    .where(alerts.c.id == sa.bindparam("alert"))
-    .values(repeats=alerts.c.repeats + sa.bindparam("more"))
-)
 
 # A P0 cannot overtake a resolve of its key, which would end it. So the resolve becomes urgent too.
 _resolving = sa.select(deliveries.c.key).where(

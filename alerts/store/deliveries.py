@@ -7,7 +7,7 @@ from typing import NamedTuple
 import sqlalchemy as sa
 
 from alerts.policy import PendingDelivery
-from alerts.store import queues, resolution
+from alerts.store import news, queues, resolution
 from alerts.store.tables import PENDING_BY_KEY, alerts, attempts, deliveries
 from onebeat.ledger.prepared import Prepared, among, listed
 
@@ -45,7 +45,7 @@ def lease(db: sa.Connection, ids: Sequence[int], token: str, now: float) -> set[
 
 
 def renew(db: sa.Connection, token: str, ids: Sequence[int], now: float) -> None:
-    _CHANGE.run(db, {"ids": listed(ids), "lease": token, "due_at": now + LEASE})
+    _RENEW.run(db, {"ids": listed(ids), "lease": token, "due_at": now + LEASE})
 
 
 def record(db: sa.Connection, results: Sequence[Result], now: float, replica: str) -> None:
@@ -57,7 +57,7 @@ def record(db: sa.Connection, results: Sequence[Result], now: float, replica: st
             _record_failure(db, result, result.failure, now, replica)
         elif result.retry_in is not None:
             again = {"token": None, "due_at": now + result.retry_in}
-            _CHANGE.run(db, {"ids": listed([first, *rest]), "lease": token, **again})
+            _GIVE_BACK.run(db, {"ids": listed([first, *rest]), "lease": token, **again})
         else:
             is_digest = rest and result.batch[0].message.severity != "P0"
             sent[token, "digested" if is_digest else "delivered"].append(first)
@@ -81,6 +81,11 @@ def cancel(db: sa.Connection, ids: Sequence[int], why: str, now: float) -> list[
     if keys := sorted({row.key for row in rows}):
         db.execute(end.where(among(deliveries.c.key, "keys"), _IS_NEEDLESS), {"keys": listed(keys)})
     return [row.id for row in rows]
+
+
+def is_wanted(db: sa.Connection, delivery_id: int) -> bool:
+    query = sa.select(deliveries.c.state).where(deliveries.c.id == delivery_id)
+    return bool(db.scalar(query) == "pending")
 
 
 def undelivered(db: sa.Connection, alert_ids: Iterable[str]) -> dict[str, str]:
@@ -125,7 +130,7 @@ _mine = deliveries.update().where(
 )
 _still_wanted = _mine.where(deliveries.c.state != "cancelled")
 _failed = _still_wanted.values(token=sa.null(), failures=deliveries.c.failures + 1)
-_CHANGE = Prepared(_still_wanted)
+_RENEW, _GIVE_BACK = Prepared(_still_wanted), Prepared(_mine)
 _FINISH = Prepared(_mine.values(token=sa.null(), failing_since=sa.null()))
 _PUT_OFF = Prepared(
     _failed.values(failing_since=sa.func.coalesce(deliveries.c.failing_since, _now))
@@ -143,5 +148,5 @@ _IS_NEEDLESS = deliveries.c.is_resolve & ~sa.exists().where(
     _firing.c.resolved_at == _resolve.c.accepted_at,
     _told.c.alert_id == _firing.c.id,
     _told.c.channel == deliveries.c.channel,
-    resolution.may_arrive(_told),
+    news.may_arrive(_told),
 )

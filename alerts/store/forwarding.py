@@ -11,14 +11,23 @@ import sqlalchemy as sa
 
 from alerts import text
 from alerts.alert import key_of, key_range, kind_of
-from alerts.policy import Claim, Draft
+from alerts.policy import Claim, Draft, groups_for
 from alerts.rounds import rounds
 from alerts.store import admission, messages, resolution
 from alerts.store.deliveries import cancel
 from alerts.store.messages import Outgoing
-from alerts.store.tables import PENDING_BY_KEY, alerts, attempts, deliveries, resolves, windows
+from alerts.store.tables import (
+    PENDING_BY_KEY,
+    alerts,
+    attempts,
+    deliveries,
+    incidents,
+    resolves,
+    windows,
+)
 from onebeat.ledger.prepared import among, listed
 from onebeat.ledger.schema import upsert
+from onebeat.settings import Settings
 from onebeat.severities import LEVELS
 
 
@@ -72,6 +81,7 @@ def forget(db: sa.Connection, bundle: Bundle, now: float) -> int:
         if row != before.get(row["id"]) or (row["token"] and row["due_at"] > now)
     }
     named = {"ids": listed(settled := [id_ for id_ in ids if id_ not in unsettled])}
+    db.execute(incidents.delete().where(incidents.c.id.not_in(sa.select(windows.c.incident_id))))
     for column in attempts.c.alert_id, deliveries.c.alert_id, alerts.c.id:
         db.execute(column.table.delete().where(among(column, "ids")), named)
     for key, at in bundle.resolves.items():
@@ -79,14 +89,14 @@ def forget(db: sa.Connection, bundle: Bundle, now: float) -> int:
     return len(settled)
 
 
-def merge(db: sa.Connection, bundle: Bundle, now: float, replica: str) -> None:
+def merge(db: sa.Connection, bundle: Bundle, settings: Settings, now: float, replica: str) -> None:
     keys = {row["key"] for row in bundle.alerts} | bundle.resolves.keys()
     for key in bundle.resolves:
         if key == key_of(kind := kind_of(key)):  # It ends every alert of the kind with no subject.
             keys.update(resolution.firing_keys(db, kind, subjectless=True))
     in_order = sorted(keys)
     admission.lock_windows(db, in_order)
-    _copy_alerts(db, bundle.alerts)
+    _copy_alerts(db, bundle.alerts, settings)
     _copy_deliveries(db, bundle.deliveries)
     resolution.note_resolves(db, bundle.resolves)
     firing = set(in_order)
@@ -97,15 +107,17 @@ def merge(db: sa.Connection, bundle: Bundle, now: float, replica: str) -> None:
     resolution.free_unheard(db, in_order, now)
 
 
-def _copy_alerts(db: sa.Connection, rows: Sequence[Mapping[str, Any]]) -> None:
+def _copy_alerts(db: sa.Connection, rows: Sequence[Mapping[str, Any]], settings: Settings) -> None:
     known = admission.known_ids(db, [row["id"] for row in rows])
     new = {row["id"]: row for row in rows if row["id"] not in known}
     in_order = sorted(new.values(), key=lambda row: row["accepted_at"])
-    firings = [_draft(row) for row in in_order if not row["is_resolve"]]
+    firings = [_draft(row, settings) for row in in_order if not row["is_resolve"]]
     for runs in rounds(firings, lambda *_: False):
         admission.accept(db, [draft for (draft,) in runs])
     if resolved := [row for row in in_order if row["is_resolve"]]:
-        db.execute(alerts.insert(), resolved)
+        here = admission.lock_windows(db, [row["key"] for row in resolved])
+        ids = {key: window.incident_id for key, window in here.items()}
+        db.execute(alerts.insert(), [{**r, "incident_id": ids.get(r["key"])} for r in resolved])
     if ended := [
         {"own": row["id"], "at": row["resolved_at"]} for row in rows if row["resolved_at"]
     ]:
@@ -113,11 +125,11 @@ def _copy_alerts(db: sa.Connection, rows: Sequence[Mapping[str, Any]]) -> None:
         db.execute(alerts.update().where(*mine).values(resolved_at=sa.bindparam("at")), ended)
 
 
-def _draft(row: Mapping[str, Any]) -> Draft:
+def _draft(row: Mapping[str, Any], settings: Settings) -> Draft:
     message = messages.read([row[column.name] for column in messages.COLUMNS])
     level, window = LEVELS[message.severity], row["ends_at"] - row["accepted_at"]
     draft = Draft(message, level, window, row["repeats"] + 1, (), row["replica"], Claim.WAIVED)
-    return draft._replace(reason="ledger_down")
+    return draft._replace(reason="ledger_down", groups=groups_for(message, settings, alone=True))
 
 
 def _copy_deliveries(db: sa.Connection, rows: Sequence[Mapping[str, Any]]) -> None:
@@ -146,7 +158,9 @@ def _ended(db: sa.Connection, keys: Sequence[str]) -> dict[float, list[str]]:
     query = resolves.select().where(among(resolves.c.key, "keys"))
     resolved_at = {row.key: row.at for row in db.execute(query, {"keys": marked})}
     latest = sa.select(alerts.c.key, sa.func.max(alerts.c.accepted_at)).group_by(alerts.c.key)
-    raised = latest.where(among(alerts.c.key, "keys"), ~alerts.c.is_resolve)
+    raised = latest.where(
+        among(alerts.c.key, "keys"), ~alerts.c.is_resolve, alerts.c.event == "firing"
+    )
     ended: dict[float, list[str]] = {}
     for key, raised_at in db.execute(raised, {"keys": listed(keys)}).all():
         if (at := max(resolved_at.get(name, 0) for name in covering[key])) > raised_at:
@@ -158,7 +172,7 @@ def _keep_last_word_true(db: sa.Connection, keys: Sequence[str], now: float, rep
     """A key that fires may have been sent from one store before a resolve left the other."""
     query = (
         sa.select(*messages.COLUMNS, *deliveries.c["channel", "finished_at", "token"])
-        .add_columns(deliveries.c.id.label("delivery"), alerts.c.resolved_at)
+        .add_columns(deliveries.c.id.label("delivery"), alerts.c.resolved_at, alerts.c.incident_id)
         .join(deliveries, deliveries.c.alert_id == alerts.c.id)
         .join(windows, (windows.c.key == alerts.c.key) & windows.c.firing)
         .where(among(alerts.c.key, "keys"), deliveries.c.state.not_in(["failed", "cancelled"]))
@@ -167,14 +181,17 @@ def _keep_last_word_true(db: sa.Connection, keys: Sequence[str], now: float, rep
     firings, last_words = {}, {}
     for row in db.execute(query, {"keys": listed(keys)}).all():
         last_words[row.key, row.channel] = row
-        if not (row.is_resolve or row.resolved_at):
+        if row.event == "firing" and not (row.is_resolve or row.resolved_at):
             firings[row.key, row.channel] = row
     for (key, channel), firing in firings.items():
         if not (last := last_words[key, channel]).is_resolve:
             continue
         if last.finished_at or last.token:
             again = replace(messages.read(firing), id=text.new_id(now), accepted_at=now)
-            messages.enqueue(db, [Outgoing(again, [channel], "reopened", replica)])
+            messages.enqueue(
+                db,
+                [Outgoing(again, [channel], "reopened", replica, incident_id=firing.incident_id)],
+            )
         else:
             cancel(db, [last.delivery], "the alert fires again", now)
             ended_by_it = alerts.c.key == key, alerts.c.resolved_at == last.accepted_at

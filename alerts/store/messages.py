@@ -15,20 +15,21 @@ from onebeat.severities import LEVELS
 
 COLUMNS = alerts.c[
     "id", "key", "kind", "subject", "severity", "title", "accepted_at", "body", "labels",
-    "is_resolve", "closes", "details",
+    "is_resolve", "closes", "details", "event",
 ]  # fmt: skip
-_DETAILS = ("note", "severities", "started_at")
+_DETAILS = ("by", "note", "severities", "started_at")
 _ADD_ALERTS, _ADD_DELIVERIES = Prepared(alerts.insert()), Prepared(deliveries.insert().inline())
 
 
 class Outgoing(NamedTuple):
     message: Message
-    channels: Iterable[str]
+    channels: Sequence[str]
     reason: Reason
     replica: str
     window: float = 0
     previous_id: str | None = None
     repeats: int = 0
+    incident_id: str | None = None
 
 
 def enqueue(db: sa.Connection, outgoing: Sequence[Outgoing]) -> None:
@@ -42,7 +43,8 @@ def add_deliveries(db: sa.Connection, wanted: Iterable[tuple[Message, str]]) -> 
 
 def read(row: Sequence[Any], **more: Any) -> Message:
     """The message of a row that begins with `COLUMNS`."""
-    *plain, labels, resolved, closes, details = row[: len(COLUMNS)]
+    *plain, labels, resolved, closes, details, more["event"] = row[: len(COLUMNS)]
+    more["started_at"] = plain[6]  # Unless its incident is older, that opened as it was accepted.
     if details:
         more |= json.loads(details)
         more["severities"] = tuple(more.get("severities", ()))
@@ -66,6 +68,8 @@ def _alert_row(outgoing: Outgoing) -> dict[str, Any]:
         "is_resolve": message.resolved,
         "closes": json.dumps(message.closes) if message.closes else None,
         "details": json.dumps(details) if details else None,
+        "event": message.event,
+        "incident_id": outgoing.incident_id,
         "accepted_at": message.accepted_at,
         "ends_at": message.accepted_at + outgoing.window,
         "previous_id": outgoing.previous_id,
@@ -85,7 +89,7 @@ def _delivery_row(message: Message, channel: str) -> dict[str, Any]:
         "channel": channel,
         "is_resolve": message.resolved,
         "urgent": level == P0,
-        "overtakes": level == P0 and not message.resolved,
+        "overtakes": level == P0 and message.event == "firing" and not message.resolved,
         "state": "pending",
         "due_at": 0,  # At once, by any replica's clock.
         "expires_at": message.accepted_at + RETRY_FOR,

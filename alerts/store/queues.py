@@ -1,6 +1,7 @@
 """What waits for each channel, in the order in which it should go, and when it may."""
 
 import json
+import math
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from functools import cache
@@ -11,7 +12,15 @@ import sqlalchemy as sa
 from alerts import policy
 from alerts.policy import PendingDelivery
 from alerts.store import messages
-from alerts.store.tables import PENDING, PENDING_BY_KIND, alerts, deliveries, rate_limits, silences
+from alerts.store.tables import (
+    PENDING,
+    PENDING_BY_KIND,
+    alerts,
+    deliveries,
+    groups,
+    rate_limits,
+    silences,
+)
 from onebeat.ledger.prepared import Prepared, among, listed
 from onebeat.ledger.schema import Row, upsert
 from onebeat.severities import NAMES
@@ -26,12 +35,18 @@ class Queue(NamedTuple):
     urgent: bool
 
 
-def next_due(db: sa.Connection, queues: tuple[Queue, ...]) -> tuple[dict[Queue, float], float]:
-    """When each queue that is not empty may next send, and when the last silence ends."""
-    (row,) = _next_due(queues).rows(db, {})
-    times = zip(queues, row[1::2], row[2::2], strict=True)
+class Outlook(NamedTuple):
+    queues: dict[Queue, float]
+    """When each that is not empty may next send."""
+    groups_due_at: float
+    silenced_until: float
+
+
+def next_due(db: sa.Connection, queues: tuple[Queue, ...]) -> Outlook:
+    ((groups_at, silenced_until, *row),) = _next_due(queues).rows(db, {})
+    times = zip(queues, row[::2], row[1::2], strict=True)
     due = {queue: max(at, allowed_at or 0) for queue, at, allowed_at in times if at is not None}
-    return due, row[0] or 0
+    return Outlook(due, math.inf if groups_at is None else groups_at, silenced_until or 0)
 
 
 def due(
@@ -103,7 +118,9 @@ def _pending(db: sa.Connection, row: Row, queue: Queue) -> PendingDelivery:
     if message.closes:
         message = replace(message, closes=_sent_alone(db, message.closes, queue.channel))
     facts = row.delivery, row.level, row.turn, row.failures, row.expires_at, row.previous_id
-    return PendingDelivery(*facts, message, was_forwarded=row.reason == "ledger_down")
+    return PendingDelivery(
+        *facts, row.incident_id, message, was_forwarded=row.reason == "ledger_down"
+    )
 
 
 def _sent_alone(db: sa.Connection, ids: Sequence[str], channel: str) -> tuple[str, ...]:
@@ -114,7 +131,10 @@ def _sent_alone(db: sa.Connection, ids: Sequence[str], channel: str) -> tuple[st
 
 @cache
 def _next_due(queues: tuple[Queue, ...]) -> Prepared:
-    columns: list[Any] = [sa.select(sa.func.max(silences.c.ends_at)).scalar_subquery()]
+    columns: list[Any] = [
+        sa.select(each).scalar_subquery()
+        for each in (sa.func.min(groups.c.due_at), sa.func.max(silences.c.ends_at))
+    ]
     for queue in queues:
         mine = deliveries.c.channel == queue.channel, deliveries.c.urgent == queue.urgent
         first = sa.select(deliveries.c.due_at).where(PENDING, *mine, _IS_NEXT_OF_KEY)
@@ -157,7 +177,9 @@ def _due(*conditions: sa.ColumnElement[bool], order: tuple[str, ...]) -> Prepare
     return Prepared(
         sa.select(*messages.COLUMNS, alerts.c.reason, _previous.c.repeats, chosen.c.progress)
         .add_columns(chosen.c.id.label("delivery"), chosen.c.level, chosen.c.kind.label("turn"))
-        .add_columns(chosen.c.failures, chosen.c.expires_at, alerts.c.previous_id)
+        .add_columns(
+            chosen.c.failures, chosen.c.expires_at, alerts.c.previous_id, alerts.c.incident_id
+        )
         .join_from(chosen, alerts, alerts.c.id == chosen.c.alert_id)
         .outerjoin(_previous, _previous.c.id == alerts.c.previous_id)
         .order_by(chosen.c.id)

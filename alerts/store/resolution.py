@@ -1,30 +1,19 @@
 """Windows that end early: by a resolve, or because their alert can reach nobody."""
 
-import itertools
 from collections.abc import Mapping, Sequence
-from dataclasses import replace
 
 import sqlalchemy as sa
 
-from alerts import text
 from alerts.alert import key_range
+from alerts.incidents import TOLD, Ending, Incident, closed
 from alerts.message import Message
 from alerts.policy import FREED
-from alerts.store import admission, messages
-from alerts.store.messages import Outgoing
+from alerts.store import admission, groups, incidents, messages, news, silences, tables
 from alerts.store.tables import alerts, deliveries, resolves, windows
 from onebeat.ledger.prepared import among, listed
-from onebeat.ledger.schema import Row, upsert
+from onebeat.ledger.schema import upsert
 
 _OF_KEYS = among(windows.c.key, "keys")
-_UNRESOLVED = among(alerts.c.key, "keys"), alerts.c.resolved_at.is_(None), ~alerts.c.is_resolve
-
-
-def may_arrive(delivery: sa.FromClause) -> sa.ColumnElement[bool]:
-    """A delivery that was cancelled after an attempt may have arrived all the same."""
-    was_tried = (delivery.c.failures > 0) | delivery.c.token.is_not(None)
-    is_sent = delivery.c.state.in_(["pending", "delivered", "digested"])
-    return is_sent | ((delivery.c.state == "cancelled") & was_tried)
 
 
 def firing_keys(db: sa.Connection, kind: str, subjectless: bool = False) -> list[str]:
@@ -34,10 +23,19 @@ def firing_keys(db: sa.Connection, kind: str, subjectless: bool = False) -> list
     return list(db.scalars(sa.select(windows.c.key).where(*mine)))
 
 
-def resolve(db: sa.Connection, keys: Sequence[str], at: float, replica: str) -> dict[str, str]:
-    """Close the windows of `keys`, and tell the channels that got them. Returns resolves' ids."""
+def resolve(
+    db: sa.Connection,
+    keys: Sequence[str],
+    at: float,
+    replica: str,
+    ending: Ending = "resolved",
+    note: str = "",
+) -> dict[str, str]:
+    """Close the windows and incidents of `keys`, and tell their channels. Returns resolves' ids."""
+    silences.note_resolved(db, keys)
     if not admission.lock_windows(db, keys):
         return {}
+    keys = [*keys, *_superseded_by(db, keys, at)]
     named, is_open = {"keys": listed(keys)}, windows.c.ends_at > at
     closing = windows.update().where(_OF_KEYS, windows.c.firing | windows.c.closed_at.is_not(None))
     closing = closing.values(
@@ -47,25 +45,21 @@ def resolve(db: sa.Connection, keys: Sequence[str], at: float, replica: str) -> 
         claimed_until=sa.case((is_open, windows.c.ends_at), else_=windows.c.claimed_until),
     )
     db.execute(closing, named)
-    return tell_resolved(db, keys, at, replica)
+    unresolved = [each for each in incidents.latest(db, keys).values() if each.ending not in TOLD]
+    incidents.save(db, [closed(each, ending, at)._replace(family=None) for each in unresolved])
+    groups.wake(db, [each.id for each in unresolved])
+    return news.tell_resolved(db, keys, at, replica, note)
 
 
-def tell_resolved(
-    db: sa.Connection, keys: Sequence[str], at: float, replica: str
-) -> dict[str, str]:
-    """Queue a resolve for each key that has unresolved alerts. Returns the resolves' ids."""
-    named = {"keys": listed(keys)}
-    told = (
-        sa.select(*messages.COLUMNS, deliveries.c.channel)
-        .join(deliveries, deliveries.c.alert_id == alerts.c.id)
-        .where(*_UNRESOLVED, may_arrive(deliveries))
-        .order_by(alerts.c.key, alerts.c.accepted_at, deliveries.c.id)
-    )
-    by_key = itertools.groupby(db.execute(told, named).all(), lambda row: row.key)
-    outgoing = [_resolve_of(list(firings), at, replica) for _, firings in by_key]
-    db.execute(alerts.update().where(*_UNRESOLVED).values(resolved_at=at), named)
-    messages.enqueue(db, outgoing)
-    return {each.message.key: each.message.id for each in outgoing}
+def _superseded_by(db: sa.Connection, keys: Sequence[str], now: float) -> list[str]:
+    """The other severities of these alerts, whose resolves waited for the last one to end."""
+    if not (families := [i.family for i in incidents.latest(db, keys).values() if i.family]):
+        return []
+    query = sa.select(*incidents.COLUMNS).where(among(tables.incidents.c.family, "families"))
+    rows = db.execute(query, {"families": listed(families)})
+    others = [each for each in map(Incident._make, rows) if each.key not in keys]
+    firing = {each.family for each in others if each.is_open(now)}
+    return sorted({i.key for i in others if i.ending == "superseded" and i.family not in firing})
 
 
 def note_resolves(db: sa.Connection, times: Mapping[str, float]) -> None:
@@ -120,18 +114,3 @@ def suspect_claims(db: sa.Connection, now: float) -> None:
     ended_early = windows.c.claimed_until > now, windows.c.ends_at + 0 <= now
     unmarked = windows.update().where(*ended_early, windows.c.closed_at.is_(None))
     db.execute(unmarked.values(closed_at=windows.c.ends_at))
-
-
-def _resolve_of(firings: Sequence[Row], at: float, replica: str) -> Outgoing:
-    last = messages.read(firings[-1])
-    message = replace(
-        last,
-        id=text.new_id(at),
-        accepted_at=at,
-        resolved=True,
-        started_at=firings[0].accepted_at,
-        severities=tuple(sorted({row.severity for row in firings})),
-        closes=tuple(dict.fromkeys(row.id for row in firings if row.severity == "P0")),
-    )
-    channels = dict.fromkeys(row.channel for row in firings)
-    return Outgoing(message, channels, "resolve", replica, previous_id=last.id)

@@ -18,10 +18,89 @@ windows = sa.Table(
     sa.Column("closed_at", Time),  # Set from an early close until the claim has been freed.
     sa.Column("claimed_until", Time),  # When a window that was closed early would have ended.
     sa.Column("failed_open_id", Key),  # Equals `alert_id` once an alert went without Redis.
+    sa.Column("incident_id", Key),  # The key's latest incident.
     sa.Index("onebeat_windows_by_end", "ends_at"),
     partial_index("onebeat_windows_closing", "closed_at", where="closed_at IS NOT NULL"),
     partial_index("onebeat_windows_closed", "claimed_until", where="claimed_until IS NOT NULL"),
     sqlite_with_rowid=False,
+)
+
+# The rows are `alerts.incidents.Incident`.
+incidents = sa.Table(
+    "onebeat_incidents",
+    metadata,
+    sa.Column("id", Key, primary_key=True),
+    sa.Column("key", Key, nullable=False),
+    sa.Column("kind", sa.Text, nullable=False),
+    sa.Column("level", sa.Integer, nullable=False),
+    sa.Column("alert_id", Key, nullable=False),
+    sa.Column("opened_at", Time, nullable=False),
+    sa.Column("seen_at", Time, nullable=False),
+    sa.Column("times", sa.BigInteger, nullable=False),
+    sa.Column("window_length", sa.Double, nullable=False),
+    sa.Column("ends_at", Time, nullable=False),
+    sa.Column("ending", sa.Text),
+    sa.Column("acked_at", Time),
+    sa.Column("acked_by", sa.Text),
+    sa.Column("acked_until", Time, nullable=False),
+    sa.Column("flaps", sa.Integer, nullable=False),
+    sa.Column("recovers_at", Time),
+    sa.Column("source", sa.Text),
+    sa.Column("starts_at", Time),
+    sa.Column("expires_at", Time),
+    sa.Column("family", Key),
+    sa.Index("onebeat_incidents_by_end", "level", "ends_at", "opened_at"),
+    partial_index("onebeat_incidents_recovering", "recovers_at", where="recovers_at IS NOT NULL"),
+    partial_index("onebeat_incidents_expiring", "expires_at", where="expires_at IS NOT NULL"),
+    partial_index("onebeat_incidents_by_family", "family", where="family IS NOT NULL"),
+    sqlite_with_rowid=False,
+)
+
+# The rows are `alerts.groups.Group`. The key is also that of the group's own messages.
+groups = sa.Table(
+    "onebeat_groups",
+    metadata,
+    sa.Column("key", Key, primary_key=True),
+    sa.Column("route", sa.Text, nullable=False),  # As JSON.
+    sa.Column("labels", sa.Text),  # The values of `group_by`, as JSON.
+    sa.Column("level", sa.Integer, nullable=False),
+    sa.Column("since", Time),
+    sa.Column("sent_at", Time),
+    sa.Column("reminded_at", Time, nullable=False),
+    sa.Column("steps", sa.Integer, nullable=False),
+    sa.Column("acked_until", Time, nullable=False),
+    sa.Column("was_acked", sa.Boolean, nullable=False),
+    sa.Column("due_at", Time),
+    sa.Index("onebeat_groups_due", "due_at"),
+)
+
+members = sa.Table(
+    "onebeat_members",
+    metadata,
+    sa.Column("group_key", Key, primary_key=True),
+    sa.Column("incident_id", Key, primary_key=True),
+    sa.Column("new_since", Time),
+    sa.Column("was_muted", sa.Boolean, nullable=False),
+    sa.Index("onebeat_members_by_incident", "incident_id"),
+)
+
+# Each Prometheus that has posted, and since when it has done so with no break.
+sources = sa.Table(
+    "onebeat_sources",
+    metadata,
+    sa.Column("name", sa.Text, primary_key=True),
+    sa.Column("since", Time, nullable=False),
+    sa.Column("seen_at", Time, nullable=False),
+)
+
+heartbeats = sa.Table(
+    "onebeat_heartbeats",
+    metadata,
+    sa.Column("key", Key, primary_key=True),
+    sa.Column("kind", sa.Text, nullable=False),
+    sa.Column("subject", sa.Text, nullable=False),
+    sa.Column("seen_at", Time, nullable=False),
+    sa.Column("expires_at", Time, nullable=False),
 )
 
 # When each key was last resolved, for an alert that a fallback store forwards after its resolve.
@@ -34,7 +113,7 @@ resolves = sa.Table(
     sqlite_with_rowid=False,
 )
 
-# One row per accepted alert, and per resolve.
+# One row per message: an accepted alert, or later news such as a reminder or a resolve.
 alerts = sa.Table(
     "onebeat_alerts",
     metadata,
@@ -56,6 +135,8 @@ alerts = sa.Table(
     sa.Column("resolved_at", Time),
     sa.Column("repeats", sa.BigInteger, nullable=False),
     sa.Column("details", sa.Text),  # The message's other fields, as a JSON object.
+    sa.Column("event", sa.Text, nullable=False, server_default="firing"),  # See `Message.event`.
+    sa.Column("incident_id", Key),
     sa.Index("onebeat_alerts_by_key", "key", "accepted_at"),
     sa.Index("onebeat_alerts_by_time", "accepted_at"),
 )
@@ -71,7 +152,7 @@ deliveries = sa.Table(
     sa.Column("is_resolve", sa.Boolean, nullable=False),
     sa.Column("urgent", sa.Boolean, nullable=False),  # A P0, or something that a P0 waits for.
     sa.Column("overtakes", sa.Boolean, nullable=False),  # A P0 waits only for its key's resolves.
-    # pending, delivered, digested (sent as a part of another message), failed or cancelled
+    # pending, held, delivered, digested (sent as a part of another message), failed or cancelled
     sa.Column("state", sa.Text, nullable=False),
     sa.Column("due_at", Time, nullable=False),
     sa.Column("expires_at", Time, nullable=False),
@@ -85,6 +166,7 @@ deliveries = sa.Table(
     sa.Column("kind", Key, nullable=False, server_default=""),
     sa.Column("failing_since", Time),  # From its first failed attempt until it is finished.
     sa.Column("progress", sa.Text),  # How far the channel got, in the channel's own notation.
+    sa.Column("held_by", Key),  # The incident or silence for whose end a held row waits.
     sa.Index("onebeat_deliveries_by_alert", "alert_id", "channel", unique=True),
     partial_index(
         "onebeat_deliveries_due", "channel", "urgent", "due_at", "id", where="state = 'pending'"
@@ -98,6 +180,7 @@ deliveries = sa.Table(
     partial_index(
         "onebeat_deliveries_failing", "channel", "failing_since", where="failing_since IS NOT NULL"
     ),
+    partial_index("onebeat_deliveries_held", "held_by", "key", where="state = 'held'"),
     partial_index("onebeat_deliveries_failed", "reported", "finished_at", where="state = 'failed'"),
 )
 # Three spellings of the same rows. Just after a burst PostgreSQL believes that none is pending,
@@ -105,6 +188,7 @@ deliveries = sa.Table(
 PENDING = deliveries.c.state == sa.literal_column("'pending'")
 PENDING_BY_KEY = deliveries.c.finished_at.is_(None)
 PENDING_BY_KIND = PENDING & (deliveries.c.level >= sa.literal_column("0"))
+HELD = deliveries.c.state == sa.literal_column("'held'")
 FAILED = deliveries.c.state == sa.literal_column("'failed'")
 
 # One row per attempt that failed. The one that succeeds is noted on its delivery.
@@ -155,7 +239,10 @@ silenced = sa.Table(
     sa.Column("times", sa.BigInteger, nullable=False),
     sa.Column("first_at", Time, nullable=False),
     sa.Column("last_at", Time, nullable=False),
+    sa.Column("severity", sa.Text),
+    sa.Column("owed", sa.Integer),  # 1 while nothing else will tell anyone of it.
     sa.Index("onebeat_silenced_by_time", "last_at"),
+    partial_index("onebeat_silenced_owed", "silence_id", where="owed IS NOT NULL"),
 )
 
 # How often each probe has failed in a row, whichever replica ran it.

@@ -26,6 +26,7 @@ _is_superseded = sa.exists().where(
     _again.c.channel == deliveries.c.channel,
     _again.c.id > deliveries.c.id,
     _again.c.state != "cancelled",
+    _later.c.event != "acknowledged",
 )
 STILL_OWED = FAILED & ~_is_resolved & ~_is_superseded
 """A failed delivery that is still its channel's latest news of the key, and still true."""

@@ -14,8 +14,8 @@ from onebeat.settings.sections import expand, validate
 
 __all__ = ["Settings", "load", "path", "read", "up_path"]
 
-_PARSED_LATER = ("channels", "checks", "reconcile")
-_TABLES = (*_PARSED_LATER, "kinds", "routes")
+_PARSED_LATER = ("channels", "checks", "maintenance", "reconcile")
+_TABLES = (*_PARSED_LATER, "kinds", "routes", "inhibits")
 _LOCAL_LEDGER = "sqlite:///.onebeat/ledger.db"
 _LARGEST_FILE = 10 * 2**20
 

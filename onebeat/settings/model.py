@@ -4,8 +4,9 @@ import re
 from typing import Annotated, Any, Self
 from urllib.parse import urlsplit
 
-from pydantic import AfterValidator, field_validator, model_validator
+from pydantic import AfterValidator, BeforeValidator, field_validator, model_validator
 
+from onebeat import durations
 from onebeat.errors import SettingsError
 from onebeat.settings.sections import Duration, OneOrMore, Section, Severity, expand, suggest
 
@@ -36,22 +37,67 @@ _SHORTEST_TOKEN = 16
 class Kind(Section):
     severity: Severity | None = None
     window: Duration | None = None
+    heartbeat: bool | None = None
 
 
-class Route(Section):
-    """Sends the alerts that meet all its conditions to `channels`."""
+def _names_a_channel(channels: list[str]) -> list[str]:
+    if not channels:
+        raise ValueError("must name a channel; to hold alerts back, use `onebeat silence`")
+    return channels
 
-    channels: OneOrMore[str]
+
+_Channels = Annotated[OneOrMore[str], AfterValidator(_names_a_channel)]
+_Wait = Annotated[float, BeforeValidator(durations.wait)]
+
+
+class Conditions(Section):
     kind: OneOrMore[str] = []
     severity: OneOrMore[Severity] = []
     labels: dict[str, OneOrMore[str]] = {}
 
-    @field_validator("channels")
+
+class Step(Section):
+    after: Duration
+    channels: _Channels
+
+
+class Route(Conditions):
+    """Sends the alerts that meet all its conditions to `channels`."""
+
+    channels: _Channels
+    remind: Duration | None = None
+    escalate: OneOrMore[Step] = []
+    group_by: OneOrMore[str] | None = None
+    group_wait: _Wait = 30.0
+    group_interval: _Wait = 300.0
+
+    @field_validator("escalate")
     @classmethod
-    def _is_not_a_mute(cls, channels: list[str]) -> list[str]:
-        if not channels:
-            raise ValueError("must name a channel; to hold alerts back, use `onebeat silence`")
-        return channels
+    def _in_order(cls, steps: list[Step]) -> list[Step]:
+        return sorted(steps, key=lambda step: step.after)
+
+    @field_validator("remind")
+    @classmethod
+    def _is_no_flood(cls, remind: float | None) -> float | None:
+        if remind and remind < 1:
+            raise ValueError("must be a second or more")
+        return remind
+
+    @model_validator(mode="after")
+    def _waits_for_a_group(self) -> Self:
+        if self.group_by is None and (
+            stray := self.model_fields_set & {"group_wait", "group_interval"}
+        ):
+            raise ValueError(f'{min(stray)} needs group_by, such as group_by = ["kind"]')
+        return self
+
+
+class Inhibit(Section):
+    """While an incident meets `when`, holds what meets `hold` and agrees with it in `same`."""
+
+    when: Conditions
+    hold: Conditions
+    same: OneOrMore[str] = []
 
 
 class Settings(Section):
@@ -64,14 +110,18 @@ class Settings(Section):
     namespace: str = "onebeat"
     retention: Duration = 30 * 86400.0
     heartbeat_url: Annotated[str, url_of("https", "http")] | None = None
+    public_url: Annotated[str, url_of("https", "http")] | None = None
+    flap_window: Duration = 300.0
     token: str | None = None
     kinds: dict[str, Kind] = {}
     routes: list[Route] = []
+    inhibits: list[Inhibit] = []
     default_channels: OneOrMore[str] = []
 
     # Parsed by the packages that use them, so a process needs only the secrets that it uses.
     channels: dict[str, dict[str, Any]] = {}
     checks: dict[str, dict[str, Any]] = {}
+    maintenance: list[dict[str, Any]] = []
     reconcile: dict[str, Any] | None = None
 
     _ledger_is_default: bool = False
@@ -117,6 +167,17 @@ class Settings(Section):
             raise ValueError("has an @ in its password; write it as %40")
         return url
 
+    @field_validator("public_url")
+    @classmethod
+    def _is_fit_to_show(cls, url: str | None) -> str | None:
+        if (
+            url
+            and (parts := urlsplit(url))
+            and ("@" in parts.netloc or parts.query or parts.fragment)
+        ):
+            raise ValueError("goes into every message, so it may have no password, ? or #")
+        return url and url.rstrip("/")
+
     @field_validator("retention")
     @classmethod
     def _is_no_slip(cls, retention: float) -> float:
@@ -134,6 +195,8 @@ class Settings(Section):
     @model_validator(mode="after")
     def _routes_lead_somewhere(self) -> Self:
         named = {f"routes.{i}.channels": route.channels for i, route in enumerate(self.routes)}
+        for i, route in enumerate(self.routes):
+            named |= {f"routes.{i}.escalate.{n}": s.channels for n, s in enumerate(route.escalate)}
         for place, names in (named | {"default_channels": self.default_channels}).items():
             for name in names:
                 if name not in self.channels:

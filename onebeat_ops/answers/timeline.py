@@ -153,7 +153,7 @@ def _progress(delivery: Delivery, what: str, now: float) -> str:
     failures = _times(delivery.failures, "failed attempt")
     if delivery.state == "failed":
         return f"gave up on the {what} after {failures}: {delivery.error}"
-    if delivery.state == "cancelled":
+    if delivery.state in ("cancelled", "held"):
         return f"the {what}: {delivery.error}"
     if delivery.state == "pending":
         when = f"in {spell(delivery.due_at - now)}" if delivery.due_at > now else "now"

@@ -3,6 +3,10 @@
 import time
 
 from alerts import silences
+from alerts.alert import key_of
+from alerts.delivery.dispatcher import Dispatcher
+from alerts.maintenance.sweep import Sweep
+from alerts.store.incidents import latest
 from alerts.store.silences import save
 from onebeat import runtime
 
@@ -33,3 +37,30 @@ def pager(site, receiver, name="pager"):
 
 def pages(receiver, action="trigger"):
     return [each.json for each in receiver.accepted if each.json["event_action"] == action]
+
+
+def incident(kind, subject=None):
+    """The key's latest incident."""
+    key = key_of(kind, subject)
+    return runtime.current().ledger.read(lambda db: latest(db, [key], lock=False)).get(key)
+
+
+def is_firing(kind, subject=None):
+    found = incident(kind, subject)
+    return bool(found and found.is_open(time.time()))
+
+
+def maintain():
+    """One pass, as a worker or a beat makes twice a second."""
+    runtime.current().part(Sweep).run()
+    runtime.current().part(Dispatcher).wake()
+
+
+def events(receiver):
+    """What a webhook took, Onebeat's own alerts apart, with a reminder or a step by its name."""
+    taken = [each.json for each in receiver.accepted]
+    return [
+        event["data"].get("event") or event["type"].removeprefix("alert.")
+        for event in taken
+        if not event["data"]["kind"].startswith("onebeat_")
+    ]

@@ -5,18 +5,12 @@ import time
 import pytest
 
 import alerts
-from alerts import Alert, maintenance, reports
-from alerts.delivery.dispatcher import Dispatcher
+from alerts import Alert, reports
+from alerts.maintenance import channels
 from alerts.outbox import Outbox
 from onebeat import runtime
-from tests.alerts.stories import story
+from tests.alerts.stories import maintain, story
 from tests.rig import Answer, Receiver, holds_for, wait_for
-
-
-def maintain():
-    """One pass, as a worker or a beat makes twice a second."""
-    runtime.current().part(maintenance.Maintenance).run()
-    runtime.current().part(Dispatcher).wake()
 
 
 def retry():
@@ -153,7 +147,7 @@ def test_what_waits_for_a_renamed_channel_follows_the_routes(
         'import alerts; alerts.send("service_down", "api"); alerts.resolve("service_down", "api")'
     )
     site.configure(webhook_url=None, default_channels=["second"])
-    monkeypatch.setattr(maintenance, "_UNSERVED_AFTER", 0.5)
+    monkeypatch.setattr(channels, "_UNSERVED_AFTER", 0.5)
     site.activate()
     wait_for(lambda: maintain() or sql("select 1 from onebeat_deliveries where channel = 'second'"))
     wait_for(lambda: story(second) == ["firing", "resolved"])

@@ -9,7 +9,7 @@ import sqlalchemy as sa
 import alerts
 from alerts import silences
 from alerts.alert import key_of
-from alerts.maintenance import Maintenance
+from alerts.maintenance.claims import count_repeats
 from alerts.store import silences as stored_silences
 from benchmarks.operations import fill
 from onebeat import runtime
@@ -66,7 +66,7 @@ def test_a_repeat_is_counted_once_whether_redis_or_the_ledger_has_it(current):
     for _ in range(4):
         alerts.send("disk", 1)
     assert answers.firing(current).alerts[0].repeats == 3
-    current.part(Maintenance)._count_repeats()
+    count_repeats(current)
     alerts.send("disk", 1)
     assert answers.firing(current).alerts[0].repeats == 4
 
@@ -138,7 +138,7 @@ def test_a_timeline_names_the_silence_that_held_an_alert(current):
 
 
 def test_a_failure_that_is_reported_while_it_is_read_is_listed_once(current, receiver, monkeypatch):
-    monkeypatch.setattr("alerts.maintenance.report_failures", lambda *_: None)
+    monkeypatch.setattr("alerts.delivery.dispatcher.report_failures", lambda *_: None)
     receiver.answer = Answer(410)
     lost = alerts.send("disk", 1)
     story("disk", 1, "failed")

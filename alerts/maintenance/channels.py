@@ -1,87 +1,36 @@
-"""One ordered pass that finishes what others have left. Every step is safe to run twice at once."""
+"""Channels that refuse, stall, vanish from the settings, or fall far behind."""
 
-import contextlib
 import logging
-import time
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from functools import partial
 
 import sqlalchemy as sa
 
-from alerts import channels, policy, repeats, reports
-from alerts.alert import Alert, Raised, identify, key_of, usually
-from alerts.delivery import mirror, signs
+from alerts import channels, policy, reports
+from alerts.alert import Alert, key_of, usually
+from alerts.delivery import signs
+from alerts.maintenance.announcing import announce
 from alerts.policy import Claim
 from alerts.store import admission, deliveries, messages, resolution, troubles
-from onebeat.claims import Claims
-from onebeat.errors import Unavailable
 from onebeat.ledger import Ledger
 from onebeat.ledger.schema import Row
 from onebeat.runtime import Runtime
 
 log = logging.getLogger(__name__)
 
-EVERY = 0.5
 _BATCH, _LARGEST_REPORT = 500, 20_000
 _STALLED_AFTER, _MILDLY_STALLED_AFTER = 60.0, 600.0
 _UNSERVED_AFTER = 10.0  # Signs of life lapse for a moment in a deploy, or when Redis restarts.
 _RESOLVES_SETTLE, _LONGEST_SETTLING = 2.0, 30.0
 
 
-class Maintenance:
+class Channels:
     def __init__(self, runtime: Runtime) -> None:
         self._runtime, self._redis, self._ledger = runtime, runtime.redis, runtime.ledger
         self._channels = channels.load(runtime.settings.channels)
         self._unserved_since: dict[str, float] = {}
-        self._connections_seen = 0
 
-    def run(self) -> dict[str, int]:
-        """How much each step did. Replicas take turns, unless Redis is down."""
-        runtime, counts = self._runtime, {}
-        steps: dict[str, Callable[[], int]] = {"suspected": self._suspect_claims}
-        if self._is_my_turn():
-            steps |= {
-                "forwarded": lambda: mirror.forward(runtime),
-                "reopened": lambda: free_claims(runtime, self._ledger),
-                "counted": self._count_repeats,
-                "reported": lambda: report_failures(runtime, self._ledger),
-                "watched": self._watch_channels,
-                "rerouted": self._reroute,
-                "skipped": self._skip_resolved_backlogs,
-            }
-        for name, step in steps.items():
-            with contextlib.suppress(Unavailable):  # One store's outage must not stop the rest.
-                counts[name] = step()
-        return counts
-
-    def _is_my_turn(self) -> bool:
-        turn = f"{signs.dispatchers(self._runtime)}:maintenance"
-        try:
-            return self._ledger.up and bool(
-                self._redis.call("SET", turn, 1, "NX", "PX", int(EVERY * 900))
-            )
-        except Unavailable:
-            return True
-
-    def _suspect_claims(self) -> int:
-        """A Redis that has restarted or failed over may hold claims that were freed."""
-        if (connections := self._redis.connections_made) != self._connections_seen:
-            now = self._redis.now()
-            self._ledger.write(lambda db: resolution.suspect_claims(db, now))
-            self._connections_seen = connections
-        return 0
-
-    def _count_repeats(self) -> int:
-        moved = 0
-        while self._ledger.up and (counts := repeats.pop(self._redis, 2 * _BATCH)):
-            self._ledger.write(lambda db: admission.add_repeats(db, counts))
-            moved += len(counts)
-            if len(counts) < 2 * _BATCH:
-                break
-            time.sleep(0.01)  # Lets other writers at the ledger.
-        return moved
-
-    def _watch_channels(self) -> int:
+    def watch(self) -> int:
         """Raise an alert for each channel that has stalled, and resolve those that have mended."""
         runtime, now = self._runtime, self._redis.now()
 
@@ -114,7 +63,7 @@ class Maintenance:
             admission.write(self._ledger, settle)
         return len(new) + len(over)
 
-    def _reroute(self) -> int:
+    def reroute(self) -> int:
         """Send what waits for a channel that was renamed or removed by the present routes."""
         now, since = self._redis.now(), self._unserved_since
         unserved = signs.unserved(self._runtime, self._ledger.read(troubles.waiting_channels))
@@ -138,7 +87,7 @@ class Maintenance:
         gone = [name for name in unserved if now - since[name] > _UNSERVED_AFTER]
         return sum(self._ledger.write(partial(reroute, channel=name)) for name in gone)
 
-    def _skip_resolved_backlogs(self) -> int:
+    def skip_resolved_backlogs(self) -> int:
         """For a paced channel with no digest, replace a backlog that is over with one summary."""
         now, total = self._redis.now(), 0
 
@@ -178,47 +127,3 @@ def report_failures(runtime: Runtime, store: Ledger) -> int:
             log.error("Gave up on %s for alert %s, %r: %s", name, row.id, row.title, row.error)
             total += 1
     return total
-
-
-def free_claims(runtime: Runtime, store: Ledger, keys: Sequence[str] | None = None) -> int:
-    """Free the claims of windows that ended early, and of `keys`. Returns the alerts raised again.
-
-    A claim notes when it last turned a repeat away. If that was after its window had ended, the
-    repeat is raised now. Redis keeps no text, so it has that of the alert that it repeated.
-    """
-    stale = store.read(lambda db: resolution.stale_claims(db, _BATCH, keys))
-    names = [message.key for message, _, _ in stale]
-    if not (names := [*names, *set(keys or ()).difference(names)]):
-        return 0
-    last_repeats = Claims(runtime.redis, "alert").void(names)
-    now, drafts = runtime.redis.now(), []
-    for (last, window, ended_at), (at, level) in zip(stale, last_repeats, strict=False):
-        if at > ended_at:
-            alert = Alert(last.kind, last.subject, last.title, last.body, labels=last.labels)
-            raised = Raised(alert, last.key, int(level), window)
-            draft = policy.draft(raised, Claim.UNDECIDED, runtime.settings, runtime.replica, now)
-            drafts.append(draft._replace(reason="reopened"))
-
-    def settle(db: sa.Connection) -> None:
-        admission.lock_windows(db, names)
-        admission.accept(db, drafts)
-        resolution.note_freed(db, {message.key: at for message, _, at in stale})
-
-    if stale:
-        store.write(settle)
-    return len(drafts)
-
-
-def announce(
-    db: sa.Connection,
-    runtime: Runtime,
-    alert: Alert,
-    now: float,
-    claim: Claim = Claim.UNDECIDED,
-    avoid: str | None = None,
-    only: str | None = None,
-) -> None:
-    """Accept one of Onebeat's own alerts, in the transaction that makes it true."""
-    draft = policy.draft(identify(alert, {}), claim, runtime.settings, runtime.replica, now)
-    names = [only] if only else policy.channels_for(draft.message, runtime.settings, avoid)
-    admission.accept(db, [draft._replace(channels=names)])

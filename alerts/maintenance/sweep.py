@@ -1,0 +1,55 @@
+"""One ordered pass over the steps, which returns how much each did."""
+
+import contextlib
+from collections.abc import Callable
+from functools import partial
+
+from alerts.delivery import mirror, signs
+from alerts.maintenance import channels, claims
+from alerts.maintenance.incidents import Incidents
+from onebeat.errors import Unavailable
+from onebeat.runtime import Runtime
+
+EVERY = 0.5
+
+
+class Sweep:
+    def __init__(self, runtime: Runtime) -> None:
+        self._runtime, self._restarts = runtime, claims.Restarts(runtime)
+        each_channel, incidents = channels.Channels(runtime), Incidents(runtime)
+        self._steps: dict[str, Callable[[], int]] = {
+            "forwarded": partial(mirror.forward, runtime),
+            "reopened": partial(claims.free, runtime, runtime.ledger),
+            "counted": partial(claims.count_repeats, runtime),
+            "scheduled": incidents.start_maintenance,
+            "ended": incidents.end_overdue,
+            "released": incidents.release_held,
+            "summarised": incidents.summarise_silences,
+            "reported": partial(channels.report_failures, runtime, runtime.ledger),
+            "watched": each_channel.watch,
+            "rerouted": each_channel.reroute,
+            "skipped": each_channel.skip_resolved_backlogs,
+        }
+
+    def run(self) -> dict[str, int]:
+        """Replicas take turns, unless Redis is down."""
+        steps: dict[str, Callable[[], int]] = {"suspected": self._restarts.suspect_claims}
+        counts = {}
+        for name, step in (steps | self._steps if self._is_my_turn() else steps).items():
+            with contextlib.suppress(Unavailable):  # One store's outage must not stop the rest.
+                counts[name] = step()
+        return counts
+
+    def _is_my_turn(self) -> bool:
+        turn = (
+            "SET",
+            f"{signs.dispatchers(self._runtime)}:maintenance",
+            1,
+            "NX",
+            "PX",
+            int(EVERY * 900),
+        )
+        try:
+            return self._runtime.ledger.up and bool(self._runtime.redis.call(*turn))
+        except Unavailable:
+            return True
