@@ -36,6 +36,7 @@ from onebeat.threads import spawn
 log = logging.getLogger(__name__)
 
 _POLL, _SOON = 0.5, 0.05
+_LONGEST_SLEEP = 24 * 3600
 _DEADLINE = 1.5
 _LOOK_AHEAD = 100  # For a channel that takes one message a turn, so that muting is done in bulk.
 _LAST_REQUESTS = 10.0
@@ -100,7 +101,7 @@ class Dispatcher:
             delay = self._due_at - time.monotonic()
             if self._polls or delay < 2 * deliveries.LEASE:  # Another may finish it sooner.
                 delay = min(delay, _POLL)
-            self._wakeup.wait(None if delay == math.inf else max(delay, 0))
+            self._wakeup.wait(min(max(delay, 0), _LONGEST_SLEEP))
             self._due_at = 0
             self._wakeup.clear()
             if self._runtime.closed.is_set():

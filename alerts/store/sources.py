@@ -82,7 +82,9 @@ def overdue(db: sa.Connection, limit: int, now: float) -> dict[Ending, list[str]
     posted_since = sa.case((sources.c.since > its.seen_at, sources.c.since), else_=its.seen_at)
     went_on = sources.c.seen_at - posted_since >= (its.expires_at - its.seen_at) / 2
     keys = sa.select(its.key).limit(limit)
-    dropped = keys.where(its.expires_at < now, sources.c.name == its.source, went_on)
+    dropped = keys.where(
+        its.expires_at < now, sources.c.name == its.source, sources.c.seen_at > its.seen_at, went_on
+    )
     return {
         "recovered": list(db.scalars(keys.where(its.recovers_at < now))),
         "dropped": list(db.scalars(dropped)),

@@ -102,7 +102,7 @@ def test_an_acknowledgement_reaches_the_channels_that_ask_for_it(site, receiver,
         pager(site, paged)
         site.configure(
             f'[channels.asks]\ntype = "webhook"\nurl = "{second.url}/asks"\n'
-            'events = ["alert.firing", "alert.acknowledged"]',
+            'events = ["alert.acknowledged"]',
             public_url="https://ops.example.com/onebeat/",
         )
         site.activate()
@@ -172,7 +172,8 @@ def test_the_end_of_a_silence_tells_of_what_nobody_will_raise_again(any_site, re
 
 def test_recurring_maintenance_holds_all_but_a_p0(site, sql):
     site.configure(
-        '[[maintenance]]\ncron = "* * * * *"\nfor = "2m"\nkind = "service_*"\nseverity = ["P0", "P2"]'
+        '[[maintenance]]\ncron = "* * * * *"\nfor = "2m"\n'
+        'kind = "service_*"\nseverity = ["P0", "P2"]'
     )
     site.activate()
     maintain()
@@ -210,6 +211,7 @@ class Prometheus:
 def prometheus(any_site):
     any_site.configure(flap_window="3s")
     any_site.activate()
+    runtime.current().ledger.migrate(60)
     return Prometheus()
 
 

@@ -44,5 +44,6 @@ def test_a_beat_prunes_by_itself(site, sql, states):
     sql("update onebeat_alerts set accepted_at = accepted_at - 4000, ends_at = ends_at - 4000")
     sql("update onebeat_windows set ends_at = ends_at - 4000")
     sql("update onebeat_deliveries set finished_at = finished_at - 4000")
+    sql("update onebeat_incidents set ends_at = ends_at - 4000")
     site.beat()
     wait_for(lambda: not sql("select 1 from onebeat_alerts where kind = 'old'"))
