@@ -1,5 +1,6 @@
 """A process that raises its share of the plan's alerts, and goes on where a kill left it."""
 
+import logging
 import sys
 import time
 from concurrent.futures import ThreadPoolExecutor
@@ -59,6 +60,7 @@ def make_calls(name: str, calls: list[plan.Call], start: float) -> None:
 
 
 def main(system: str, name: str, seed: int, seconds: int) -> None:
+    logging.basicConfig(format="[%(asctime)s] %(message)s")
     send = through_onebeat() if system == "onebeat" else through_recipe()
     path, start_file = Path(f"{name}.{plan.LOAD}.journal"), Path("../start")
     begun = {title for title, *_ in journal.read(path)}

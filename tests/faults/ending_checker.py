@@ -2,6 +2,7 @@
 
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
+from math import inf
 
 from tests.faults import alert_checker
 from tests.faults.alert_checker import Verdict, ledger_answered
@@ -15,7 +16,7 @@ def check_resolves(calls: Sequence[Raise], copies: Sequence[Copy], log: FaultLog
     # A resolve ends a window, so each raise is judged by itself. The last word judges repeats.
     raises = [call._replace(subject=call.title) for call in calls if call.severity != RESOLVE]
     raises = [each for each in raises if each.status != "duplicate"]
-    verdict = alert_checker.check(raises, [c for c in copies if not c.resolved], log, 0)
+    verdict = alert_checker.check(raises, list(_firings(calls, copies, log)), log, 0)
     verdict.outcomes = Counter(call.status for call in calls)
     resolves = [call for call in calls if call.severity == RESOLVE]
     verdict.refused += [r for r in resolves if r.status == "failed" and ledger_answered(r, log)]
@@ -23,15 +24,41 @@ def check_resolves(calls: Sequence[Raise], copies: Sequence[Copy], log: FaultLog
     return verdict
 
 
+def _firings(calls: Sequence[Raise], copies: Sequence[Copy], log: FaultLog) -> Iterator[Copy]:
+    """The alerts that the channel got, except those that it got again to undo a resolve.
+
+    When a raise may have come after a resolve, the channel has to hear "firing" after "resolved",
+    even if the raise was answered as a repeat, or had already been sent.
+    """
+    by_subject, seen, resolved = _by_subject(calls), set(), set()
+    for copy in sorted(copies, key=lambda copy: copy.arrived):
+        if copy.resolved:
+            resolved.add(copy.subject)
+            continue
+        undoes_resolve = copy.title in seen and copy.subject in resolved
+        if undoes_resolve:
+            made = [call for call in by_subject[copy.subject] if call.began < copy.arrived]
+            since = min((call.began for call in made if call.severity == RESOLVE), default=inf)
+            undoes_resolve = any(c.severity != RESOLVE and _end(c, log) > since for c in made)
+        seen.add(copy.title)
+        resolved.discard(copy.subject)
+        if not undoes_resolve:
+            yield copy
+
+
+def _by_subject(calls: Sequence[Raise]) -> dict[str, list[Raise]]:
+    by_subject = defaultdict(list)
+    for call in calls:
+        by_subject[call.subject].append(call)
+    return by_subject
+
+
 def _untrue(
     calls: Sequence[Raise], copies: Sequence[Copy], log: FaultLog
 ) -> Iterator[tuple[Raise, Copy | None]]:
     """A key's state is that of a call after which no sure call began. Silence means not firing."""
     last_words = {copy.subject: copy for copy in sorted(copies, key=lambda copy: copy.arrived)}
-    by_subject = defaultdict(list)
-    for call in calls:
-        by_subject[call.subject].append(call)
-    for subject, its_calls in by_subject.items():
+    for subject, its_calls in _by_subject(calls).items():
         sure = [call for call in its_calls if call.status in _SURE]
         if not sure:
             continue
@@ -46,7 +73,7 @@ def _end(call: Raise, log: FaultLog) -> float:
     """A call that never returned went on until its caller, whom the title names, was killed."""
     if call.status != "unknown":
         return call.ended
-    kills = log.kills(call.title.partition("/")[0], call.began - GRACE, float("inf"))
+    kills = log.kills(call.title.partition("/")[0], call.began - GRACE, inf)
     return min(kills, default=call.ended) + GRACE
 
 

@@ -39,20 +39,24 @@ def publish_tasks(broker_url: str, start: float, seconds: int) -> list[Raise]:
     return published
 
 
-def add_silences(site: Site, start: float, seconds: int) -> list[Silence]:
-    """Silence each group of quiet alerts for a part of its time."""
+def add_later_silences(site: Site, start: float, seconds: int) -> list[Silence]:
+    """Silence each group of quiet alerts but the first, as its time begins."""
     silences = []
-    for group, at in enumerate(range(plan.SILENCE_AFTER, seconds, plan.SILENCE_EVERY)):
+    for at in range(plan.SILENCE_EVERY, seconds, plan.SILENCE_EVERY):
         time.sleep(max(start + at - time.time(), 0))
-        asked = time.time()
-        done = site.onebeat(
-            *("silence", "add", plan.QUIET, "--label", f"group={group}"),
-            *("--for", plan.SILENCE_FOR, "--reason", "a trial", "--json"),
-            check=False,
-            env={"PROCESS": "operator"},
-        )
-        assert done.returncode in (0, 1), done.stderr
-        answered, is_sure = time.time(), done.returncode == 0
-        ends = json.loads(done.stdout)["ends_at"] if is_sure else answered + plan.SILENCE_FOR
-        silences.append(Silence(str(group), asked, answered, ends, is_sure))
+        silences.append(add_silence(site, at // plan.SILENCE_EVERY))
     return silences
+
+
+def add_silence(site: Site, group: int) -> Silence:
+    asked = time.time()
+    done = site.onebeat(
+        *("silence", "add", plan.QUIET, "--label", f"group={group}"),
+        *("--for", plan.SILENCE_FOR, "--reason", "a trial", "--json"),
+        check=False,
+        env={"PROCESS": "operator"},
+    )
+    assert done.returncode in (0, 1), done.stderr
+    answered, is_sure = time.time(), done.returncode == 0
+    ends = json.loads(done.stdout)["ends_at"] if is_sure else answered + plan.SILENCE_FOR
+    return Silence(str(group), asked, answered, ends, is_sure)

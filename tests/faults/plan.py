@@ -14,7 +14,7 @@ PACE = 0.5
 # The kinds of alert: the main load, those that are resolved, silenced, or raised by a message.
 LOAD, STATE, QUIET, TASK = KINDS = ("trial", "state", "quiet", "task")
 LONG_WINDOW = 3600.0  # For all but the main load.
-SILENCE_EVERY, SILENCE_AFTER, SILENCE_FOR = 12, 1, 4
+SILENCE_EVERY, SILENCE_FOR = 12, 5
 TASKS_A_SECOND = 3
 PERIODS = (5, 7, 11)  # There is a safe and an unsafe job for each.
 

@@ -52,6 +52,21 @@ def test_no_fault_excuses_an_untrue_last_word(calls, copies, broken):
     assert list(ending_checker.check_resolves(calls, copies, LEDGER_OUT).violations) == broken
 
 
+@pytest.mark.parametrize(
+    ("calls", "copies", "duplicates"),
+    [
+        ([resolve(101), fire(101.005, "duplicate")], [resolved(102), fired(100, 103)], 0),
+        ([resolve(101), fire(101.005, "duplicate")], [fired(100, 103)], 1),
+        ([resolve(101)], [resolved(102), fired(100, 103), resolved(104)], 1),
+    ],
+)
+def test_an_alert_may_come_again_only_to_undo_a_resolve(calls, copies, duplicates):
+    verdict = ending_checker.check_resolves(
+        [fire(100), *calls], [fired(100), *copies], FaultLog([])
+    )
+    assert len(verdict.unexcused) == duplicates
+
+
 def test_a_resolve_may_fail_only_while_the_ledger_is_out():
     assert ending_checker.check_resolves([resolve(100, "failed")], [], FaultLog([])).refused
 

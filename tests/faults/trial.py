@@ -67,13 +67,15 @@ def run(
 ) -> History:
     with Stage(folder, postgres_url) as stage:
         stage.start(seed, seconds)
+        silences = [outsiders.add_silence(stage.site, 0)]
         began = time.time()
         (folder / "starting").write_text(str(began))
         (folder / "starting").rename(folder / "start")
         with ThreadPoolExecutor(2) as threads:
             published = threads.submit(outsiders.publish_tasks, stage.redis.url, began, seconds)
-            silences = threads.submit(outsiders.add_silences, stage.site, began, seconds)
+            later = threads.submit(outsiders.add_later_silences, stage.site, began, seconds)
             faults = _inflict(stage, plan.faults(seed, seconds) if with_faults else {}, began)
+        silences += later.result()
 
         callers = [process for name in plan.CALLERS for process in stage.processes[name]]
         wait_for(
@@ -91,7 +93,7 @@ def run(
             raises[plan.TASK] = stage.dispatched(published.result())
             raises["recipe"] = stage.raises("recipe", plan.LOAD)
             copies = stage.copies()
-            history = History(began, ended, faults, raises, copies, silences.result(), stage.runs())
+            history = History(began, ended, faults, raises, copies, silences, stage.runs())
             arrivals = (
                 each[-1].arrived for (_, kind), each in copies.items() if kind in plan.KINDS
             )
