@@ -30,6 +30,7 @@ class Runtime:
         self.closed = threading.Event()
         self._parts: dict[object, Any] = {}
         self._lock = threading.RLock()
+        self._lock_kind = threading.Lock
 
     def part(self, build: "Callable[[Runtime], T]") -> T:
         """This runtime's one `build(self)`. Parts are made on first use and never cross a fork."""
@@ -146,7 +147,9 @@ def adopted() -> "Celery[Any] | None":
 def close() -> None:
     """Close the runtime. A later use, as by another exit handler, builds a new one."""
     for runtime in (*_runtimes.values(), *_replaced):
-        runtime.close()
+        # Greenlets cannot wait for real threads that have since begun to use patched locks.
+        if runtime._lock_kind is threading.Lock:
+            runtime.close()
     _runtimes.clear()
     _replaced.clear()
 

@@ -75,12 +75,12 @@ use_venv() {
     PATH="$VENV/bin:$PATH"
 }
 
-# install_project EXTRA: does nothing until the dependencies or the pins change.
+# install_project EXTRA [PINS [PACKAGE...]]: does nothing until the dependencies or the pins change.
 install_project() {
-    local stamp="$VENV/.installed-$1" wanted
-    wanted=$(cat pyproject.toml constraints.txt | cksum)
+    local stamp="$VENV/.installed-$1" pins="${2:-constraints.txt}" wanted
+    wanted=$(cat pyproject.toml "$pins" | cksum)
     [ "$(cat "$stamp" 2>/dev/null)" = "$wanted" ] && return
     echo "Installing onebeat[$1] into $VENV" >&2
-    pip install --quiet --disable-pip-version-check -c constraints.txt -e ".[$1]"
+    pip install --quiet --disable-pip-version-check -c "$pins" -e ".[$1]" "${@:3}"
     echo "$wanted" >"$stamp"
 }

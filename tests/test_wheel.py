@@ -6,7 +6,8 @@ from pathlib import Path
 
 import pytest
 
-from tests.rig import wait_for, wait_until_ready
+from tests.rig import Site, wait_for, wait_until_ready
+from tests.rig.stranger import assert_a_stranger_is_left_alone
 
 ROOT = Path(__file__).parents[1]
 INSTALL_SECONDS = 900
@@ -21,19 +22,25 @@ def source(tmp_path):
     for name in (line[1:] for line in lines if line.startswith("!")):
         if (ROOT / name).is_dir():
             shutil.copytree(
-                ROOT / name, source / name, ignore=shutil.ignore_patterns("__pycache__")
+                ROOT / name, source / name, True, ignore=shutil.ignore_patterns("__pycache__")
             )
         else:
             shutil.copy(ROOT / name, source)
     return source
 
 
-def install(site, requirement):
+def build_wheel(site, source):
+    site.run("python", "-m", "build", "--wheel", "--outdir", ".", source, timeout=INSTALL_SECONDS)
+    [wheel] = site.folder.glob("*.whl")
+    return wheel
+
+
+def install(site, *requirements):
     """Install into a new virtual environment, and return the folder of its programs."""
     programs = site.folder / "venv/bin"
     site.run("python", "-m", "venv", programs.parent)
     options = ["--quiet", "--constraint", ROOT / "constraints.txt"]
-    site.run(programs / "pip", "install", *options, requirement, timeout=INSTALL_SECONDS)
+    site.run(programs / "pip", "install", *options, *requirements, timeout=INSTALL_SECONDS)
     return programs
 
 
@@ -54,12 +61,12 @@ def assert_a_worker_and_a_beat_run_a_check(site, programs, receiver):
 
 
 def test_the_wheel_is_whole_and_runs_with_no_extras(source, site, receiver):
-    site.run("python", "-m", "build", "--wheel", "--outdir", ".", source, timeout=INSTALL_SECONDS)
-    [wheel] = site.folder.glob("*.whl")
+    wheel = build_wheel(site, source)
     with zipfile.ZipFile(wheel) as archive:
         shipped = set(archive.namelist())
     files = {str(path.relative_to(source)) for path in source.glob("*/**/*") if path.is_file()}
     assert files <= shipped
+    assert all("/" in name for name in shipped)
     for mark in ("/migrations/versions/", ".lua", ".html"):
         assert any(mark in name for name in shipped)
     assert {f"{name.partition('/')[0]}/py.typed" for name in files} <= shipped
@@ -72,6 +79,12 @@ def test_the_wheel_is_whole_and_runs_with_no_extras(source, site, receiver):
     assert 'needs the extra "flower"' in demo.output()
     demo.stop()
     assert_a_worker_and_a_beat_run_a_check(site, programs, receiver)
+
+
+def test_the_wheel_changes_nothing_for_an_app_that_never_imports_it(source, tmp_path, redis_server):
+    with Site(tmp_path / "stranger") as site:
+        programs = install(site, build_wheel(site, source), "gevent")
+        assert_a_stranger_is_left_alone(site, redis_server.url, programs)
 
 
 def test_it_runs_from_a_git_url_with_every_extra(source, site, receiver):

@@ -1,8 +1,11 @@
 """Keeps a process from exiting, for a while, when it has alerts to deliver."""
 
+import atexit
 import threading
 import time
 from collections.abc import Callable
+
+from onebeat.threads import green_library
 
 LONGEST = 10.0
 
@@ -14,6 +17,8 @@ class ExitHold:
         self._lock = threading.Lock()
         self._holding = False
         self._deadline: float | None = None
+        if green_library():  # Python may not wait for a greenlet at the exit.
+            atexit.register(self._wait_at_exit)
 
     def hold(self) -> None:
         main = threading.main_thread()
@@ -24,6 +29,11 @@ class ExitHold:
             if not self._holding:
                 self._holding = True
                 threading.Thread(target=self._wait, name="onebeat-exit", daemon=False).start()
+
+    def _wait_at_exit(self) -> None:
+        if self._holding:
+            self._deadline = self._deadline or time.monotonic() + LONGEST
+            self._wait()
 
     def _wait(self) -> None:
         while True:

@@ -1,8 +1,6 @@
 """Brokers on which a queue cannot just be made up: the worker runs, and alerts go."""
 
-import boto3
 import pytest
-from moto.server import ThreadedMotoServer
 
 from onebeat_ops.servers import HOST
 from tests.rig import free_port, wait_for
@@ -33,6 +31,9 @@ def test_an_app_that_lists_its_queues(shop, receiver, declared):
 
 
 def test_sqs_with_predefined_queues(shop, site, receiver):
+    import boto3  # Slow to import, and absent from the pass on an older Celery.
+    from moto.server import ThreadedMotoServer
+
     port = free_port()
     server = ThreadedMotoServer(HOST, port, verbose=False)
     server.start()
