@@ -35,7 +35,10 @@ def celery_settings(settings: Settings) -> dict[str, Any]:
         url = url.replace("unix", "redis+socket", 1).replace("db=", "virtual_host=")
     # Unless it is told to, kombu checks no certificate.
     if url.startswith("rediss") and "ssl_cert_reqs" not in url:
-        url += ("&" if "?" in url else "?") + "ssl_cert_reqs=required&ssl_check_hostname=true"
+        url += ("&" if "?" in url else "?") + "ssl_cert_reqs=required"
+    # Nor does redis-py before version 6 check the name in it.
+    if "required" in url.partition("ssl_cert_reqs=")[2][:13].lower() and "hostname=" not in url:
+        url += "&ssl_check_hostname=true"
     tls = {"cert_reqs": ssl.CERT_REQUIRED, "server_hostname": None}
     return {
         "broker_url": url,

@@ -129,9 +129,10 @@ def channel(settings: Settings, name: str, send: bool) -> str:
         return f"{one.type}: its settings are valid; --send tries it"
     test = Alert("onebeat_test", name, "A test from `onebeat doctor`", severity="P3")
     message = text.compose(identify(test, {}), time.time())
-    one.send(message)
-    if one.type == "pagerduty":  # Or the test would stand as an open incident.
-        one.send(replace(message, id=text.new_id(time.time()), resolved=True, severities=("P3",)))
+    one.deliver([message])
+    if one.opens_incidents:  # Or the test would stand as an open incident.
+        end = replace(message, id=text.new_id(time.time()), resolved=True, severities=("P3",))
+        one.deliver([end])
     return f"{one.type}: it accepted a test message"
 
 
