@@ -8,7 +8,15 @@ from pydantic import AfterValidator, BeforeValidator, field_validator, model_val
 
 from onebeat import durations
 from onebeat.errors import SettingsError
-from onebeat.settings.sections import Duration, OneOrMore, Section, Severity, expand, suggest
+from onebeat.settings.sections import (
+    Duration,
+    OneOrMore,
+    Section,
+    Severity,
+    expand,
+    suggest,
+    top_level_keys,
+)
 
 
 def url_of(*schemes: str) -> AfterValidator:
@@ -203,3 +211,6 @@ class Settings(Section):
                     hint = suggest(name, list(self.channels))
                     raise ValueError(f"{place}: there is no channel named {name!r}{hint}")
         return self
+
+
+top_level_keys.update(Settings.model_fields)

@@ -20,6 +20,9 @@ OneOrMore = Annotated[list[T], BeforeValidator(lambda v: v if isinstance(v, list
 _VARIABLE = re.compile(r"\$\{(\w+)\}")
 _NEEDS_BRACES = "a variable needs braces, as in ${NAME}"
 
+top_level_keys: set[str] = set()
+"""Filled in by `model`, so that one which has slipped into a table can be explained."""
+
 
 class Section(BaseModel):
     """A table of the settings. The package that uses a table declares and parses it."""
@@ -98,7 +101,5 @@ def _explain(error: ErrorDetails, model: type[Section], place: str) -> str:
 
 
 def _misplaced(error: ErrorDetails) -> str:
-    from onebeat.settings.model import Settings
-
-    is_top_level = error["loc"][-1] in Settings.model_fields
+    is_top_level = error["loc"][-1] in top_level_keys
     return " here; a top-level key goes above the first [table]" if is_top_level else ""
