@@ -78,6 +78,12 @@ class Outbox:
         now = self._redis.now()
         self._ledger.write(lambda db: sources.clear(db, keys, now), LEDGER_DEADLINE)
 
+    def end_windows(self, keys: Sequence[str]) -> None:
+        """Let the next alert of each key through. May raise `Unavailable`."""
+        now = self._redis.now()
+        self._ledger.write(lambda db: resolution.end_windows(db, keys, now), LEDGER_DEADLINE)
+        claims.free(self._runtime, self._ledger, keys)
+
     def acknowledge(self, keys: Sequence[str], by: str) -> list[Outcome]:
         loaded = channels.load(self._runtime.settings.channels)
         takers = [name for name, channel in loaded.items() if channel.takes("acknowledged")]

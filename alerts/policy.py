@@ -147,8 +147,8 @@ def decide(draft: Draft, window: Window | None, incident: Incident | None) -> De
     is_covered = window is not None and window.level >= draft.level
     is_free = not (window and is_covered and window.firing and window.ends_at > now)
     if incident and source and source.sends_once and is_covered:
-        is_same_event = incident.starts_at == source.starts_at and incident.ending != "dropped"
-        if incident.is_open(now) or is_same_event:
+        is_same_event = source.starts_at and incident.starts_at == source.starts_at
+        if incident.is_open(now) or (is_same_event and incident.ending != "dropped"):
             return Decision(None)
     if draft.level == P0:
         return Decision("p0", is_free)

@@ -16,7 +16,7 @@ from typing import Any
 import sqlalchemy as sa
 
 from onebeat import durations
-from onebeat.errors import SettingsError, Unavailable, describe
+from onebeat.errors import SettingsError, Unavailable, Unreachable, describe
 from onebeat.threads import within
 
 TIMEOUT = 30.0
@@ -82,11 +82,11 @@ def _connect(url: str | None) -> sa.Connection:
         raise SettingsError("app_database_url: is required by queries and reconcile")
     engine = _engine(url)
     if engine.name == "sqlite" and not Path(str(engine.url.database)).is_file():
-        raise Unavailable(f"app_database_url: there is no database at {engine.url.database}")
+        raise Unreachable(f"{Unreachable.WORDS}: there is no database at {engine.url.database}")
     try:
         return within(_CONNECT_TIMEOUT + _GRACE, engine.connect)
     except (sa.exc.DBAPIError, TimeoutError) as error:
-        raise Unavailable(f"app_database_url: cannot connect: {_words(error)}") from None
+        raise Unreachable(f"{Unreachable.WORDS}: {_words(error)}") from None
 
 
 @lru_cache(maxsize=8)
@@ -165,7 +165,9 @@ def _failure(error: Exception, driver: Any, timeout: float, late: bool) -> Unava
     cause, words = getattr(error, "orig", error), _words(error)
     if late or getattr(cause, "sqlstate", None) == "57014":  # query_canceled
         return Unavailable(f"app_database_url: no result within {durations.spell(timeout)}")
-    passing = getattr(driver, "closed", False) or words == "database is locked"
+    if getattr(driver, "closed", False):
+        return Unreachable(f"{Unreachable.WORDS}: {words}")
+    passing = words == "database is locked"
     return (Unavailable if passing else Rejected)(f"app_database_url: {words}")
 
 

@@ -18,6 +18,12 @@ class Unavailable(Exception):
     """A store raised, or did not answer in time. The message names the store and the cause."""
 
 
+class Unreachable(Unavailable):
+    """The app's own database takes no connection, or has dropped one."""
+
+    WORDS = "app_database_url: cannot connect"
+
+
 @contextlib.contextmanager
 def exit_on_mistake() -> Iterator[None]:
     """End the process on a mistake in the settings, with one message and no traceback."""

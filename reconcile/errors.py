@@ -7,3 +7,7 @@ class PassFailed(Exception):
 
 class ProviderError(PassFailed):
     """The provider gave no answer that can be trusted."""
+
+
+class GuardStopped(PassFailed):
+    """Too much is missing to be believed. The pass has raised an alert of its own for that."""

@@ -2,6 +2,7 @@
 
 from typing import TYPE_CHECKING, Any
 
+from alerts.checks import blindness
 from onebeat.jobs import Job
 from onebeat.settings import Settings
 from reconcile import settings as reconcile_settings
@@ -32,7 +33,8 @@ def job(settings: Settings, progress: "Progress | None" = None) -> Job:
     def work() -> dict[str, Any]:
         from reconcile import passes
 
-        return passes.run(progress).summary()
+        with blindness.watching(settings):
+            return passes.run(progress).summary()
 
     return Job("reconcile.run", own.schedule(), work, time_limit=own.timeout + _GRACE)
 

@@ -12,7 +12,7 @@ from reconcile import settings as reconcile_settings
 from reconcile.carryover import Carryover
 from reconcile.deadline import Deadline, side_by_side
 from reconcile.diff import LIVE, Diff, Row, State, diff, is_gone
-from reconcile.errors import PassFailed, ProviderError
+from reconcile.errors import GuardStopped, PassFailed, ProviderError
 from reconcile.providers import Sandbox
 from reconcile.providers.provider import asking
 from reconcile.report import Report
@@ -35,7 +35,7 @@ def run(progress: Progress | None = None) -> Report:
     report = one.run()
     notices.announce(report)
     if report.stop:
-        raise PassFailed(f"{report.stop}, so nothing was written. {notices.HOW_TO_GO_ON}")
+        raise GuardStopped(f"{report.stop}, so nothing was written. {notices.HOW_TO_GO_ON}")
     if one.writer.refusal:
         raise PassFailed(one.writer.refusal)
     return report

@@ -6,14 +6,14 @@ from typing import Any
 
 from alerts.alert import LONGEST_KIND, Alert, key_of
 from alerts.checks.check import Check, CheckError
-from alerts.pipeline import admit, resolve_keys
-from onebeat.errors import SettingsError, describe
+from alerts import conditions
+from alerts.checks.blindness import FAILED
+from onebeat.errors import SettingsError, Unreachable, describe
 from onebeat.jobs import Job
 from onebeat.settings import Settings, sections
 
 __all__ = ["CheckError", "jobs", "verify"]
 
-FAILED = "onebeat_check_failed"
 
 
 def jobs(settings: Settings) -> list[Job]:
@@ -40,11 +40,13 @@ def _run(check: Check, name: str, settings: Settings) -> dict[str, Any]:
     """Run a check. One that cannot look must not pass for one that found nothing."""
     try:
         figures = check.run(name, settings)
+    except Unreachable:  # One alert stands for every job that needs that database.
+        raise
     except Exception as error:
         cause = str(error) if isinstance(error, CheckError) else describe(error)
-        admit([Alert(FAILED, name, f"The check {name} is failing", cause)], standing=True)
+        conditions.report(Alert(FAILED, name, f"The check {name} is failing", cause))
         raise
-    resolve_keys([key_of(FAILED, name)])
+    conditions.recover([key_of(FAILED, name)])
     return figures
 
 

@@ -32,16 +32,6 @@ class Check(Timing):
         """Look as `run` does, and change nothing."""
 
 
-def raise_standing(batches: Iterable[list[Alert]]) -> dict[str, int]:
-    """Raise the alerts, and count their outcomes. A run that lost one fails, and is retaken."""
-    counts: Counter[str] = Counter()
-    for batch in batches:
-        counts.update([outcome.status for outcome in admit(batch, standing=True)])
-    if counts["failed"]:
-        raise Unavailable(f"{counts['failed']} alerts could be neither recorded nor delivered")
-    return dict(counts)
-
-
 def shown(alert: Alert) -> dict[str, Any]:
     """`alert` in a preview."""
     return {field: value for field, value in alert._asdict().items() if value}

@@ -5,8 +5,8 @@ from typing import Annotated, Any
 from pydantic import Field
 
 from alerts.alert import Alert, key_of
-from alerts.checks.check import Check, raise_standing, shown
-from alerts.pipeline import resolve_keys
+from alerts.checks.check import Check, shown
+from alerts import conditions
 from alerts.store import probes
 from onebeat import http, runtime
 from onebeat.errors import Unavailable
@@ -29,8 +29,8 @@ class Probe(Check):
         cause = self._fault()
         in_a_row = _count(name, failed=cause is not None)
         if cause is None:
-            [outcome] = resolve_keys([key_of(KIND, name)])
-            return {"up": True} | ({"resolved": 1} if outcome.status == "accepted" else {})
+            resolved = conditions.recover([key_of(KIND, name)])
+            return {"up": True} | ({"resolved": resolved} if resolved else {})
         figures = {"up": False, "cause": cause, "failures": in_a_row}
         if in_a_row is None:  # There is no telling, so fail toward sending.
             body = f"{cause}\nFailures could not be counted, because the ledger is down."
@@ -38,7 +38,9 @@ class Probe(Check):
             body = f"{cause}\nFailures in a row: {in_a_row}"
         else:
             return figures
-        return figures | raise_standing([[self._alert(name, body)]])
+        if (status := conditions.report(self._alert(name, body)).status) == "failed":
+            raise Unavailable("its alert could be neither recorded nor delivered")
+        return figures | {status: 1}
 
     def preview(self, name: str, settings: Settings) -> dict[str, Any]:
         if cause := self._fault():

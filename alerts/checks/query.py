@@ -2,7 +2,7 @@
 
 import marshal
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from itertools import chain, islice
 from tempfile import SpooledTemporaryFile
 from typing import Any
@@ -11,7 +11,9 @@ from pydantic import Field
 
 from alerts import pipeline
 from alerts.alert import Alert, key_of
-from alerts.checks.check import Check, CheckError, raise_standing, shown
+from alerts.checks.check import Check, CheckError, shown
+from alerts.checks import blindness
+from alerts.checks.findings import Findings
 from alerts.checks.rows import RowReader
 from alerts.checks.templates import Template
 from onebeat import app_database
@@ -30,23 +32,20 @@ class Query(Check):
     body: Template = ""
     labels: dict[str, Template] = Field(default_factory=dict)
     resolve: bool = False
+    failures: int = Field(1, ge=1)
+    recover_after: Duration | None = None
     timeout: Duration = Field(app_database.TIMEOUT, le=1200)
 
     def run(self, name: str, settings: Settings) -> dict[str, Any]:
-        # Read first: a subject that is raised while the query runs has not left its result.
-        unseen = _firing(name) if self.resolve else set()
-
-        def seen(batch: list[Alert]) -> list[Alert]:
-            if unseen:
-                unseen.difference_update([key_of(name, alert.subject) for alert in batch])
-            return batch
-
-        with self._result(name, settings) as (rows, batches):
-            counts = raise_standing(map(seen, batches))
-        if unseen:
-            outcomes = pipeline.resolve_keys(sorted(unseen))
-            counts["resolved"] = sum(outcome.status == "accepted" for outcome in outcomes)
-        return {"rows": rows, **counts}
+        findings = Findings(name, self.failures, self.recover_after)
+        with ExitStack() as stack:
+            with blindness.watching(settings):
+                rows, batches = stack.enter_context(self._result(name, settings))
+            for batch in batches:
+                findings.add(batch)
+            findings.save_streaks()
+        findings.finish(self.resolve)
+        return {"rows": rows, **+findings.counts}
 
     def preview(self, name: str, settings: Settings) -> dict[str, Any]:
         with self._result(name, settings) as (rows, batches):
@@ -80,9 +79,3 @@ class Query(Check):
         ]
 
 
-def _firing(kind: str) -> set[str]:
-    try:
-        # One with no subject was not raised by a row.
-        return set(pipeline.firing_keys(kind)) - set(pipeline.firing_keys(kind, True))
-    except Unavailable:  # Alerts still go. The next run with a ledger resolves.
-        return set()

@@ -29,12 +29,6 @@ def latest(db: sa.Connection, keys: Collection[str], lock: bool = True) -> dict[
     return {row.key: Incident._make(row) for row in rows}
 
 
-def of_kind(db: sa.Connection, kind: str) -> dict[str, Incident]:
-    """By key, the latest incidents of a kind that are not resolved, open or not."""
-    query = sa.select(*COLUMNS).where(_OF_WINDOW, _is_of(kind))
-    return {row.key: Incident._make(row) for row in db.execute(query)}
-
-
 def causes(db: sa.Connection, kinds: Collection[str] | None, now: float) -> dict[str, Message]:
     """The latest alert of each open incident of these kinds, or of any, by the incident's id."""
     query = sa.select(*messages.COLUMNS, incidents.c.id.label("incident"))

@@ -81,11 +81,14 @@ def free_unheard(db: sa.Connection, keys: Sequence[str], now: float) -> None:
     its = deliveries.c.alert_id == windows.c.alert_id
     hopeful = sa.exists().where(its, deliveries.c.state.not_in(["failed", "cancelled"]))
     unheard = _OF_KEYS, windows.c.firing, sa.exists().where(its), ~hopeful
-    free = windows.update().where(*unheard).values(level=FREED)
-    db.execute(free, {"keys": listed(keys)})
-    end = free.where(windows.c.ends_at > now).values(
-        ends_at=now, closed_at=now, claimed_until=windows.c.ends_at
-    )
+    free = windows.update().where(*unheard).values(level=FREED).returning(windows.c.key)
+    end_windows(db, db.scalars(free, {"keys": listed(keys)}).all(), now)
+
+
+def end_windows(db: sa.Connection, keys: Sequence[str], now: float) -> None:
+    """Let the next alert of each key through. Nothing is resolved."""
+    end = windows.update().where(_OF_KEYS, windows.c.ends_at > now)
+    end = end.values(ends_at=now, closed_at=now, claimed_until=windows.c.ends_at)
     db.execute(end, {"keys": listed(keys)})
 
 

@@ -253,3 +253,12 @@ probes = sa.Table(
     sa.Column("failures", sa.Integer, nullable=False),
     sa.Column("counted_window", Time, nullable=False),
 )
+
+# In how many runs in a row a query has found each row that it has not raised yet.
+streaks = sa.Table(
+    "onebeat_streaks",
+    metadata,
+    sa.Column("key", Key, primary_key=True),
+    sa.Column("runs", sa.Integer, nullable=False),
+    sa.Column("counted_window", Time, nullable=False),
+)

@@ -110,6 +110,12 @@ def upgrade() -> None:
         sa.Column("seen_at", sa.Double, nullable=False),
         sa.Column("expires_at", sa.Double, nullable=False),
     )
+    op.create_table(
+        "onebeat_streaks",
+        sa.Column("key", Key, primary_key=True),
+        sa.Column("runs", sa.Integer, nullable=False),
+        sa.Column("counted_window", sa.Double, nullable=False),
+    )
     now = time.time()
     for statement in _OPEN_INCIDENTS:
         op.execute(sa.text(statement).bindparams(now=now))
