@@ -1,4 +1,4 @@
-"""Onebeat's reports of its own blindness: a store that is down, and a source that has gone quiet."""
+"""Onebeat's reports of its own blindness: a store that is down, or a source that is silent."""
 
 import contextlib
 import shlex
@@ -65,7 +65,8 @@ class Outages:
             _silent(row, now)
             for key, row in silent.items()
             # A source could not be heard while Onebeat was away, so it gets another chance.
-            if key not in firing and self.both_up_for > min(row.expires_at - row.seen_at, _LONGEST_GRACE)
+            if key not in firing
+            and self.both_up_for > min(row.expires_at - row.seen_at, _LONGEST_GRACE)
         ]
         return new, [key for key in firing if key not in silent]
 

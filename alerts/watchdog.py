@@ -7,6 +7,7 @@ from collections.abc import Sequence
 
 from alerts import job_troubles, reports
 from alerts.alert import Alert, key_of, usually
+from alerts.outages import Outages
 from alerts.pipeline import admit, firing_keys, resolve_keys
 from onebeat import http, presence, runtime
 from onebeat.errors import Unavailable
@@ -39,14 +40,17 @@ class Watchdog:
         self._seen_since: dict[str, tuple[bool, float]] = {}
         self._ledger_since = math.inf
         self._pinged_at = -math.inf
+        self._outages = Outages(current)
 
     def look(self) -> None:
+        self._outages.watch_stores()
         replicas_well = self._watch_replicas()
         try:
             jobs_well = self._watch_jobs()
         except Unavailable:
             self._ledger_since = math.inf
             raise
+        self._settle(*self._outages.silent_sources())
         if (
             replicas_well
             and jobs_well
@@ -119,7 +123,8 @@ class Watchdog:
 
     def _jobs_lately_held_up(self) -> bool:
         no_worker, since = self._seen_since.get(NO_WORKER, (False, -math.inf))
-        return no_worker or time.monotonic() - max(since, self._ledger_since) < _JOBS_CATCH_UP
+        well_for = min(time.monotonic() - max(since, self._ledger_since), self._outages.both_up_for)
+        return no_worker or well_for < _JOBS_CATCH_UP
 
     def _settle(self, new: Sequence[Alert], over: Sequence[str]) -> None:
         settings = self._runtime.settings

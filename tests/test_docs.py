@@ -12,6 +12,7 @@ import pytest
 from alerts import channels
 from onebeat import hosting, settings
 from onebeat_ops.cli import main
+from tests.rig import wait_for
 
 ROOT = Path(__file__).parent.parent
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
@@ -78,7 +79,7 @@ def test_a_command_example_parses(code):
             command.make_context("example", words).close()
 
 
-def test_the_quick_start_works_as_written(site):
+def test_the_quick_start_works_as_written(site, receiver):
     page = [ROOT / "docs" / "quickstart.md"]
     site.config.write_text(blocks("toml", page)[0].values[0])
     with sqlite3.connect(site.folder / "app.db") as db:
@@ -93,6 +94,12 @@ def test_the_quick_start_works_as_written(site):
     assert "a@example.com" in answers[1] and "a@example.com" in answers[3]
     up.stop()
     assert up.output().count("credits left") == 1
+
+    site.config.write_text("".join(block.values[0] for block in blocks("toml", page)))
+    site.env["SLACK_WEBHOOK_URL"] = receiver.url
+    site.spawn("onebeat", "up").wait_for_text("Onebeat is up")
+    site.onebeat("run", "low_credits", "--force")
+    wait_for(lambda: any(b"a@example.com" in each.body for each in receiver.requests))
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.stem)

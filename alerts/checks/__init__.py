@@ -4,16 +4,15 @@ from collections.abc import Mapping
 from functools import partial
 from typing import Any
 
-from alerts.alert import LONGEST_KIND, Alert, key_of
-from alerts.checks.check import Check, CheckError
 from alerts import conditions
+from alerts.alert import LONGEST_KIND, Alert, key_of
 from alerts.checks.blindness import FAILED
+from alerts.checks.check import Check, CheckError
 from onebeat.errors import SettingsError, Unreachable, describe
 from onebeat.jobs import Job
 from onebeat.settings import Settings, sections
 
 __all__ = ["CheckError", "jobs", "verify"]
-
 
 
 def jobs(settings: Settings) -> list[Job]:

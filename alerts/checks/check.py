@@ -1,13 +1,9 @@
 """What queries and probes share."""
 
 from abc import abstractmethod
-from collections import Counter
-from collections.abc import Iterable
 from typing import Any
 
 from alerts.alert import Alert
-from alerts.pipeline import admit
-from onebeat.errors import Unavailable
 from onebeat.jobs import Timing
 from onebeat.settings import Settings
 from onebeat.settings.sections import Duration, Severity

@@ -43,7 +43,9 @@ class Findings:
         if returned := [key for key, was in known.items() if self._had_recovered(was)]:
             with contextlib.suppress(Unavailable):
                 pipeline.outbox().end_windows(returned)
-        outcomes = pipeline.admit([alert for _, alert in keyed], True, lambda _: conditions.OF_CHECK)
+        outcomes = pipeline.admit(
+            [alert for _, alert in keyed], True, lambda _: conditions.OF_CHECK
+        )
         self.counts.update([outcome.status for outcome in outcomes])
         # A repeat stops at Redis, so the ledger has to be told of a row that is back.
         conditions.observe([key for key, was in known.items() if not (was.is_open and was.is_mine)])

@@ -4,9 +4,9 @@ from typing import Annotated, Any
 
 from pydantic import Field
 
+from alerts import conditions
 from alerts.alert import Alert, key_of
 from alerts.checks.check import Check, shown
-from alerts import conditions
 from alerts.store import probes
 from onebeat import http, runtime
 from onebeat.errors import Unavailable

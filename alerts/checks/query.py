@@ -10,15 +10,14 @@ from typing import Any
 from pydantic import Field
 
 from alerts import pipeline
-from alerts.alert import Alert, key_of
-from alerts.checks.check import Check, CheckError, shown
+from alerts.alert import Alert
 from alerts.checks import blindness
+from alerts.checks.check import Check, CheckError, shown
 from alerts.checks.findings import Findings
 from alerts.checks.rows import RowReader
 from alerts.checks.templates import Template
 from onebeat import app_database
 from onebeat.batches import batched
-from onebeat.errors import Unavailable
 from onebeat.settings import Settings
 from onebeat.settings.sections import Duration
 
@@ -77,5 +76,3 @@ class Query(Check):
             Alert(kind, subject, title, body, severity or usual, window, labels)
             for subject, title, body, severity, labels in findings
         ]
-
-

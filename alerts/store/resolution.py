@@ -85,6 +85,17 @@ def free_unheard(db: sa.Connection, keys: Sequence[str], now: float) -> None:
     end_windows(db, db.scalars(free, {"keys": listed(keys)}).all(), now)
 
 
+def told_only(db: sa.Connection, channel: str, now: float) -> Sequence[str]:
+    """The keys whose open window has an alert that went to `channel` and to no other."""
+    its = sa.exists().where(deliveries.c.alert_id == windows.c.alert_id)
+    here, elsewhere = (
+        its.where(c) for c in (deliveries.c.channel == channel, deliveries.c.channel != channel)
+    )
+    return db.scalars(
+        sa.select(windows.c.key).where(windows.c.ends_at > now, here, ~elsewhere)
+    ).all()
+
+
 def end_windows(db: sa.Connection, keys: Sequence[str], now: float) -> None:
     """Let the next alert of each key through. Nothing is resolved."""
     end = windows.update().where(_OF_KEYS, windows.c.ends_at > now)

@@ -4,12 +4,17 @@ import contextlib
 import fcntl
 import os
 import secrets
+import time
 from collections.abc import Iterator
 from pathlib import Path
 
 from onebeat import runtime, settings
-from onebeat.settings import celery_app
+from onebeat.batches import batched
+from onebeat.errors import Unavailable
+from onebeat.settings import Settings, celery_app
 from onebeat_ops.servers import PrivateRedis, StartError, free_port, write_secret
+
+_CONSOLE_STOOD_IN = "console-stood-in"
 
 
 @contextlib.contextmanager
@@ -48,11 +53,27 @@ def supplied(folder: Path) -> Iterator[PrivateRedis | None]:
         lines.append(f'database_url = "sqlite:///{folder.name}/ledger.db"')
     if "channels" not in given:
         lines.append('channels.console.type = "console"')
+        (folder / _CONSOLE_STOOD_IN).touch()
     write_secret(settings.up_path(), "\n".join(lines))
     try:
         yield redis
     finally:
         settings.up_path().unlink(missing_ok=True)
+
+
+def replace_console(folder: Path, now_set: Settings) -> None:
+    """Once there are real channels, what was only printed must not hold back its repeats."""
+    marker = folder / _CONSOLE_STOOD_IN
+    if not marker.exists() or list(now_set.channels) == ["console"]:
+        return
+    from alerts.outbox import Outbox
+    from alerts.store import resolution
+
+    with contextlib.closing(runtime.Runtime(now_set)) as own, contextlib.suppress(Unavailable):
+        printed = own.ledger.read(lambda db: resolution.told_only(db, "console", time.time()))
+        for keys in batched(printed, 500):
+            own.part(Outbox).end_windows(keys)
+        marker.unlink()
 
 
 def remembered(path: Path) -> str:

@@ -58,6 +58,7 @@ class Stack:
             shutil.rmtree(self.folder / "logs", ignore_errors=True)
             if self._redis:
                 cleanup.enter_context(self._redis)
+            defaults.replace_console(self.folder, self._settings)
             cleanup.callback(self._stop)
             self._cleanup = cleanup.pop_all()
         return self

@@ -44,7 +44,9 @@ def test_a_heartbeat_that_stops_is_reported_until_it_returns_or_is_retired(site,
     alerts.send("Watchdog", "eu")
     [silent] = receiver.wait_for_alerts(1, SOURCE_SILENT)
     assert (silent["subject"], silent["severity"]) == ("Watchdog eu", "P1")
-    wait_for(lambda: alerts.send("Watchdog", "eu") and receiver.alerts(SOURCE_SILENT, "alert.resolved"))
+    wait_for(
+        lambda: alerts.send("Watchdog", "eu") and receiver.alerts(SOURCE_SILENT, "alert.resolved")
+    )
 
     receiver.wait_for_alerts(2, SOURCE_SILENT)
     assert alerts.resolve("Watchdog", "eu").status == "accepted"

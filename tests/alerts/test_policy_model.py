@@ -68,7 +68,9 @@ class Key:
             self.incident = incidents.repeated(self.incident, 1, now)
         if decision.opens_window:
             level = level if decision.reason else self.incident.level
-            until = now + WINDOW if decision.reason else min(now + WINDOW, self.incident.acked_until)
+            until = (
+                now + WINDOW if decision.reason else min(now + WINDOW, self.incident.acked_until)
+            )
             self.window = Window("a", level, alert.id, until, now, True, None, None)
         return decision.reason is not None
 
@@ -106,7 +108,11 @@ lives = st.tuples(st.integers(1, 30), st.integers(1, 40))
 
 
 @settings(max_examples=300)
-@given(st.lists(lives, min_size=1, max_size=4), st.integers(1, 90), st.tuples(*[st.integers(1, 60)] * 2))
+@given(
+    st.lists(lives, min_size=1, max_size=4),
+    st.integers(1, 90),
+    st.tuples(*[st.integers(1, 60)] * 2),
+)
 def test_a_group_names_every_member_and_keeps_its_times(members_lives, acked_at, muted_span):
     """Steps are taken only when the group says that one is due, or the store would wake it."""
     group, members, log = None, [], []
@@ -115,7 +121,9 @@ def test_a_group_names_every_member_and_keeps_its_times(members_lives, acked_at,
         for n, (start, length) in enumerate(members_lives):
             if now == start:
                 alert = message(str(n), P1, now)
-                members.append(Member(incidents.raised(None, alert, WINDOW, 1, 0), alert, now, False))
+                members.append(
+                    Member(incidents.raised(None, alert, WINDOW, 1, 0), alert, now, False)
+                )
                 group = (group or Group("g", ROUTE, {}, P1, None, None))._replace(due_at=now)
             elif now == start + length:
                 members = [

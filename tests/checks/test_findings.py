@@ -32,7 +32,9 @@ def test_one_wrong_reading_is_not_sent_and_does_not_hold_the_real_one(site, app,
     assert titles(receiver) == ["2"]
 
 
-def test_a_builder_who_tops_up_leaves_the_list_and_the_daily_window_stands(site, app, run, receiver):
+def test_a_builder_who_tops_up_leaves_the_list_and_the_daily_window_stands(
+    site, app, run, receiver
+):
     configure(site)
     readings(app, run, 3, 50)
     assert not is_firing("low_credits", 1)
@@ -57,12 +59,16 @@ def test_a_row_that_flaps_stays_firing(site, app, run, receiver):
     assert incident("low_credits", 1).recovers_at is None
 
 
-def test_a_database_that_is_down_is_one_alert_for_all_its_checks(site, run, receiver, postgres_proxy):
+def test_a_database_that_is_down_is_one_alert_for_all_its_checks(
+    site, run, receiver, postgres_proxy
+):
     site.configure(app_database_url=postgres_proxy.url)
     names = [f"check{n}" for n in range(5)]
     for name in names:
         more = 'severity = "P1"' * (name == "check3")
-        site.configure(f'[checks.{name}]\nevery = "1h"\nquery = "select 1 as subject where false"\n{more}')
+        site.configure(
+            f'[checks.{name}]\nevery = "1h"\nquery = "select 1 as subject where false"\n{more}'
+        )
     postgres_proxy.cut()
     for name in names:
         with contextlib.suppress(Unavailable):

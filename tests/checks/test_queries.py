@@ -154,14 +154,12 @@ def test_a_preview_shows_the_first_rows_and_raises_nothing(site, app, run, redis
 
 
 def test_the_transaction_ends_before_any_alert_is_raised(site, app, run, monkeypatch):
-    def alter_then_count(batches):
-        for batch in batches:  # On either database, this would wait for a reader.
-            app.execute(f"alter table builders add column c{batch[0].subject} integer")
-        return {}
+    def alter(_, batch):  # On either database, this would wait for a reader.
+        app.execute(f"alter table builders add column c{batch[0].subject} integer")
 
     configure(site)
     app.set_credits(dict.fromkeys(range(1100), 1))
-    monkeypatch.setattr(query, "raise_standing", alter_then_count)
+    monkeypatch.setattr(query.Findings, "add", alter)
     assert run("low_credits")["rows"] == 1100
 
 
