@@ -5,9 +5,11 @@ So nothing outlives a transaction: no SET without LOCAL, and no prepared stateme
 """
 
 import contextlib
+import os
 import selectors
 import threading
 import time
+import weakref
 from collections.abc import Iterator
 from contextvars import ContextVar
 from typing import Any, TypeVar
@@ -83,7 +85,8 @@ class PostgreSQL(Driver):
         super().__init__(
             url, paramstyle="pyformat", use_native_hstore=False, connect_args=connect_args
         )
-        sa.event.listen(self._engine, "do_connect", _connect)
+        sa.event.listen(self._engine, "do_connect", self._connect)
+        self._opened: weakref.WeakSet[_Connection] = weakref.WeakSet()
         self._slots = threading.Semaphore(_CONNECTIONS)
         self._succeeded_at = 0.0
         self._idle: list[tuple[float, sa.Connection]] = []  # With since when, the oldest first.
@@ -113,6 +116,11 @@ class PostgreSQL(Driver):
             db.invalidate()
 
     def abandon(self) -> None:
+        # Dropping a connection closes it, which would tell the server to end the parent's session.
+        with open(os.devnull, "rb") as nowhere:
+            for connection in self._opened:
+                if not connection.closed:
+                    os.dup2(nowhere.fileno(), connection.fileno(), inheritable=False)
         self._idle = []
 
     @contextlib.contextmanager
@@ -155,6 +163,16 @@ class PostgreSQL(Driver):
             else:
                 db.invalidate()
 
+    def _connect(self, _dialect: Any, _record: Any, args: Any, options: Any) -> _Connection:
+        """On another thread, because a name's lookup has no timeout."""
+        patience = _patience.get()
+        connection = threads.within(
+            patience.left(), lambda: threads.natively(lambda: _Connection.connect(*args, **options))
+        )
+        patience.heard_at = time.monotonic()
+        self._opened.add(connection)
+        return connection
+
     def _keep(self, db: sa.Connection) -> None:
         with self._lock:
             self._idle.append((time.monotonic(), db))
@@ -172,16 +190,6 @@ class PostgreSQL(Driver):
                 if not self._idle:
                     self._is_reaping = False
                     return
-
-
-def _connect(_dialect: Any, _record: Any, args: Any, options: Any) -> _Connection:
-    """On another thread, because a name's lookup has no timeout."""
-    patience = _patience.get()
-    connection = threads.within(
-        patience.left(), lambda: threads.natively(lambda: _Connection.connect(*args, **options))
-    )
-    patience.heard_at = time.monotonic()
-    return connection
 
 
 def _commit(raw: Any) -> None:

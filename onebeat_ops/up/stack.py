@@ -121,7 +121,7 @@ class Stack:
         for number in itertools.islice(self._numbers, count):
             name = f"replica-{number}"
             worker = ["worker", "--concurrency=2", f"--hostname={name}@%h"]
-            beat = ["beat", "--scheduler=onebeat:Scheduler"]
+            beat = ["beat", "--scheduler=onebeat:Scheduler"] if runtime.adopted() else ["beat"]
             self._spawn(f"{name}.worker", worker, {"ONEBEAT_REPLICA": name}, self._replicas)
             self._spawn(f"{name}.beat", beat, {"ONEBEAT_REPLICA": name}, self._replicas)
         for process in self._replicas:

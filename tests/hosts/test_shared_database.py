@@ -92,3 +92,22 @@ def test_status_says_that_a_read_only_ledger_takes_no_writes(site, postgres_url)
     ledger = json.loads(done.stdout)["ledger"]
     assert (done.returncode, ledger["up"]) == (1, False)
     assert "takes no writes" in ledger["error"]
+
+
+def test_a_forked_child_leaves_its_parents_session_alone(site, postgres_url):
+    site.configure(database_url=postgres_url)
+    done = site.python("""
+        import gc, os
+        from onebeat import runtime
+
+        def session():
+            ask = lambda db: db.exec_driver_sql("select pg_backend_pid()").scalar()
+            return runtime.current().ledger.read(ask, 60)
+
+        before = session()
+        if not os.fork():
+            gc.collect()
+            os._exit(session() == before)
+        print(os.wait()[1], session() == before)
+    """)
+    assert done.stdout == "0 True\n"
