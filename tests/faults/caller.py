@@ -7,7 +7,7 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 from tests.faults import journal, plan
-from tests.faults.history import RESOLVE
+from tests.faults.history import ACK, RESOLVE
 
 _THREADS = 4
 
@@ -39,7 +39,7 @@ def make_calls(name: str, calls: list[plan.Call], start: float) -> None:
     """This caller's part of `calls`, each noted in a journal of its kind."""
     import alerts
 
-    paths = {kind: Path(f"{name}.{kind}.journal") for kind in (plan.STATE, plan.QUIET)}
+    paths = {kind: Path(f"{name}.{kind}.journal") for kind in {call.kind for call in calls}}
     begun = {title for path in paths.values() for title, *_ in journal.read(path)}
 
     def make(number: int) -> None:
@@ -50,6 +50,8 @@ def make_calls(name: str, calls: list[plan.Call], start: float) -> None:
         journal.note(paths[kind], title, subject, severity, time.time())
         if severity == RESOLVE:
             outcome = alerts.resolve(kind, subject)
+        elif severity == ACK:
+            outcome = alerts.ack(kind, subject, by=name)
         else:
             labels = {"group": subject.partition("/")[0]}
             outcome = alerts.send(kind, subject, title, window=plan.LONG_WINDOW, labels=labels)

@@ -1,4 +1,4 @@
-"""Judges the alerts that are resolved or silenced, on top of `alert_checker`'s rules."""
+"""Judges the alerts that are resolved, silenced or escalated, on top of `alert_checker`'s rules."""
 
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
@@ -6,7 +6,7 @@ from math import inf
 
 from tests.faults import alert_checker
 from tests.faults.alert_checker import Verdict, ledger_answered
-from tests.faults.history import GRACE, RESOLVE, Copy, FaultLog, Raise, Silence
+from tests.faults.history import ACK, GRACE, RESOLVE, Copy, FaultLog, Raise, Silence
 
 _SURE = ("accepted", "duplicate")
 
@@ -101,4 +101,22 @@ def check_silences(
 
     verdict.lost = [raised for raised in verdict.lost if not may_be_held(raised)]
     verdict.unsilenced = [r for r in raises if r.status == "accepted" and must_be_held(r)]
+    return verdict
+
+
+def check_escalations(
+    calls: Sequence[Raise], steps: Sequence[Copy], log: FaultLog, after: float
+) -> Verdict:
+    """A step is never lost, never early, and never sent once its acknowledgement is committed."""
+    raises = {call.subject: call for call in calls if call.severity != ACK}
+    acks = {c.subject: c for c in calls if c.severity == ACK and c.status != "duplicate"}
+    verdict = alert_checker.check(list(raises.values()), steps, log, 0)
+    # An acknowledgement that failed or never returned may have been committed all the same.
+    verdict.lost = [raised for raised in verdict.lost if raised.subject not in acks]
+    for step in steps:
+        raised, ack = raises.get(step.subject), acks.get(step.subject)
+        is_early = raised and step.arrived < raised.began + after - GRACE
+        is_late = ack and ack.status == "accepted" and step.arrived > ack.ended + GRACE
+        if is_early or is_late:
+            verdict.uncalled_for.append(step)
     return verdict

@@ -7,7 +7,7 @@ from typing import NamedTuple
 # Onebeat promises to record a send within 0.1 s, and looks for a store's return at least every
 # 0.25 s. The rest is for a busy machine.
 GRACE = 0.5
-RESOLVE = "resolve"
+RESOLVE, ACK = "resolve", "ack"
 
 
 class Raise(NamedTuple):
@@ -16,7 +16,7 @@ class Raise(NamedTuple):
     title: str
     subject: str
     severity: str
-    """P0 to P3, or RESOLVE for a call of `alerts.resolve`."""
+    """P0 to P3, or RESOLVE or ACK for a call of `alerts.resolve` or `alerts.ack`."""
     began: float
     ended: float
     status: str

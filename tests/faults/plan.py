@@ -3,7 +3,7 @@
 import random
 from typing import NamedTuple
 
-from tests.faults.history import RESOLVE
+from tests.faults.history import ACK, RESOLVE
 
 WORKERS, BEATS = ("worker-0", "worker-1"), ("beat-0", "beat-1")
 CALLERS = ("caller-0", "caller-1", "caller-2")
@@ -11,8 +11,9 @@ RAISES_A_SECOND = 80  # For each caller.
 WINDOW = 10.0
 CHANNELS = ("ops", "paced")
 PACE = 0.5
-# The kinds of alert: the main load, those that are resolved, silenced, or raised by a message.
-LOAD, STATE, QUIET, TASK = KINDS = ("trial", "state", "quiet", "task")
+# The kinds of alert: the main load; those that are resolved, silenced, dispatched, escalated.
+LOAD, STATE, QUIET, TASK, PAGE = KINDS = ("trial", "state", "quiet", "task", "page")
+ESCALATE_AFTER = 2
 LONG_WINDOW = 3600.0  # For all but the main load.
 SILENCE_EVERY, SILENCE_FOR = 12, 5
 TASKS_A_SECOND = 3
@@ -22,6 +23,7 @@ SHORT, LONG = 24, 420  # Seconds.
 
 _SUBJECTS_A_SECOND = 10
 _STATES_A_SECOND = _QUIET_A_SECOND = 3
+_PAGES_A_SECOND = 2
 # For each target: what befalls it, and how often a minute.
 _FAULTS = {
     "redis": (("killed", "hung", "wiped"), 6),
@@ -85,6 +87,7 @@ def calls(seed: int, seconds: int) -> list[Call]:
 
     Each subject of STATE is raised and then changes up to four times, mostly between firing and
     resolved, from any caller. Each raise of QUIET has its own subject, in the group of one silence.
+    Every other raise of PAGE is acknowledged, about when its escalation is due.
     """
     chance, planned = random.Random(f"{seed}/calls"), []
     for number in range(seconds * _STATES_A_SECOND):
@@ -98,6 +101,12 @@ def calls(seed: int, seconds: int) -> list[Call]:
         at = number / _QUIET_A_SECOND
         subject = f"{int(at // SILENCE_EVERY)}/{number}"
         planned.append(Call(at, chance.choice(CALLERS), QUIET, subject, "P2"))
+    for number in range(seconds * _PAGES_A_SECOND):
+        at = number / _PAGES_A_SECOND
+        planned.append(Call(at, chance.choice(CALLERS), PAGE, str(number), "P2"))
+        if number % 2:
+            at += ESCALATE_AFTER * chance.uniform(0.2, 1.5)
+            planned.append(Call(at, chance.choice(CALLERS), PAGE, str(number), ACK))
     return sorted(call for call in planned if call.at < seconds)
 
 

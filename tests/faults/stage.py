@@ -52,7 +52,18 @@ class Stage(contextlib.ExitStack):
             type = "tests.faults.paced.Paced"
             url = "{self._channel.url}/paced"
             headers = {{ sender = "${{PROCESS}}" }}
+
+            [channels.pager]
+            type = "webhook"
+            url = "{self._channel.url}/pager"
+            headers = {{ sender = "${{PROCESS}}" }}
+
+            [[routes]]
+            kind = "{plan.PAGE}"
+            channels = ["ops"]
+            escalate = [{{ after = {plan.ESCALATE_AFTER}, channels = ["pager"] }}]
             """,
+            default_channels=plan.CHANNELS,
             redis_url=self.redis.url,
             database_url=ledger_url,
         )

@@ -1,9 +1,9 @@
-"""The rules for resolves and silences, on made-up histories: each bad one beside a good one."""
+"""The rules for resolves, silences and escalation, on made-up histories, good and bad."""
 
 import pytest
 
 from tests.faults import ending_checker
-from tests.faults.history import RESOLVE, Copy, Fault, FaultLog, Raise, Silence
+from tests.faults.history import ACK, RESOLVE, Copy, Fault, FaultLog, Raise, Silence
 
 LEDGER_OUT = FaultLog([Fault("ledger", "hung", 0, 999), Fault("caller-0", "killed", 103, 105)])
 
@@ -96,3 +96,22 @@ def test_a_silence_need_not_hold_if_it_is_in_doubt_or_the_ledger_is_out():
     for is_sure, log in [(False, FaultLog([])), (True, LEDGER_OUT)]:
         history = [fire(103, subject="0/a")], [fired(103)], [Silence("0", 100, 101, 105, is_sure)]
         assert not ending_checker.check_silences(*history, log).violations
+
+
+@pytest.mark.parametrize(
+    ("ack", "step_at", "broken"),
+    [
+        (None, 102, []),
+        (None, None, ["lost"]),
+        (None, 101, ["uncalled_for"]),
+        ((101, "duplicate"), None, ["lost"]),
+        ((101, "accepted"), None, []),
+        ((101, "accepted"), 102, ["uncalled_for"]),
+        ((101.9, "accepted"), 102, []),
+        ((101, "failed"), 102, []),
+    ],
+)
+def test_a_step_goes_when_it_is_due_unless_it_was_acknowledged(ack, step_at, broken):
+    calls = [fire(100), *([fire(*ack)._replace(severity=ACK)] if ack else [])]
+    steps = [fired(100, step_at)] if step_at else []
+    assert list(ending_checker.check_escalations(calls, steps, LEDGER_OUT, 2).violations) == broken

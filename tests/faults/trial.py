@@ -7,7 +7,7 @@ from itertools import product
 from pathlib import Path
 
 from tests.faults import alert_checker, ending_checker, job_checker, outsiders, plan
-from tests.faults.history import Copy, Fault, FaultLog, Raise, Run, Silence
+from tests.faults.history import ACK, Copy, Fault, FaultLog, Raise, Run, Silence
 from tests.faults.stage import Stage
 from tests.rig import wait_for
 
@@ -35,11 +35,15 @@ class History:
             return ending_checker.check_resolves(raises, copies, log)
         if kind == plan.QUIET:
             return ending_checker.check_silences(raises, copies, self.silences, log)
+        if channel == "pager":
+            return ending_checker.check_escalations(raises, copies, log, plan.ESCALATE_AFTER)
+        raises = [each for each in raises if each.severity != ACK]
         window = plan.WINDOW if kind == plan.LOAD else plan.LONG_WINDOW
         return alert_checker.check(raises, copies, log, window)
 
     def all_alerts(self) -> dict[str, alert_checker.Verdict]:
-        pairs = product(plan.KINDS, plan.CHANNELS)
+        pairs = [*product((plan.LOAD, plan.STATE, plan.QUIET, plan.TASK), plan.CHANNELS)]
+        pairs += [(plan.PAGE, "ops"), (plan.PAGE, "pager")]
         return {f"{kind} to {channel}": self.alerts(channel, kind) for kind, channel in pairs}
 
     def jobs(self) -> dict[str, job_checker.Verdict]:

@@ -38,6 +38,9 @@ AFTER = """
     import alerts
 
     assert "releases" not in alerts.__file__
+    # Only an open incident can be acknowledged.
+    assert alerts.ack("disk", "urgent").status == "accepted"
+    assert alerts.ack("disk", "ended").status == "duplicate"
     for kind, subject in ("disk", "open"), ("disk", "waiting"), ("disk", "ended"), ("noisy", "b"):
         print(alerts.send(kind, subject, f"{subject}, new").status)
     print(alerts.resolve("disk", "open").status)
