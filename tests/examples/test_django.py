@@ -234,8 +234,10 @@ def scheduled_tasks_run_once_on_their_queues(shop):
 
     wait_for(lambda: len(shop.sql("select id from billing_report")) >= 4, what="four reports")
     [(written,)] = shop.sql("select count(*) from billing_report")
+    counted_at = time.time()
     runs = shop.onebeat("history", "--jobs", "--limit", "1000")
-    assert written <= len({run["window"] for run in runs if "report" in run["job"]})
+    due_times = {run["window"] for run in runs if "report" in run["job"]}
+    assert written <= sum(due <= counted_at for due in due_times)  # The last may yet be queued.
 
     assert "meter_usage[" in shop.billing_worker.output()
     assert "meter_usage[" not in shop.worker.output()
