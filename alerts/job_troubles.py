@@ -4,51 +4,67 @@ from datetime import UTC, datetime
 
 from alerts.alert import Alert
 from onebeat import runtime
-from onebeat.jobs import report, rules, troubles
-from onebeat.jobs.rules import Facts
+from onebeat.jobs import model, report, troubles
+from onebeat.jobs.rescue import Rescuer
+from onebeat.jobs.troubles import Trouble
 
+OVERDUE = model.OVERDUE
 KINDS = {
-    rules.FAILED: "onebeat_job_failed",
-    rules.CRASHED: "onebeat_job_crashed",
-    rules.TIMED_OUT: "onebeat_job_timed_out",
-    rules.IN_DOUBT: "onebeat_job_in_doubt",
-    troubles.OVERDUE: "onebeat_job_overdue",
-    troubles.STUCK: "onebeat_job_stuck",
+    model.FAILED: "onebeat_job_failed",
+    model.CRASHED: "onebeat_job_crashed",
+    model.TIMED_OUT: "onebeat_job_timed_out",
+    model.IN_DOUBT: "onebeat_job_in_doubt",
+    model.OVERDUE: "onebeat_job_overdue",
+    model.STUCK: "onebeat_job_stuck",
 }
 _TITLES = {
-    rules.FAILED: "Job {job} failed{times}",
-    rules.CRASHED: "Job {job} crashed",
-    rules.TIMED_OUT: "Job {job} ran past its time limit",
-    rules.IN_DOUBT: "Job {job} may not have been enqueued",
-    troubles.OVERDUE: "Job {job} is overdue",
-    troubles.STUCK: "Job {job} is still running, long after its window",
+    model.FAILED: "Job {job} failed{times}",
+    model.CRASHED: "Job {job} crashed",
+    model.TIMED_OUT: "Job {job} ran past its time limit",
+    model.IN_DOUBT: "Job {job} may not have run",
+    model.OVERDUE: "Job {job} is overdue",
+    model.STUCK: "Job {job} is still running, long after its window",
 }
 _LATEST_RUNS = 20
 
 
-def alert(trouble: str, facts: Facts) -> Alert:
+def find(current: runtime.Runtime) -> list[Trouble]:
+    """The troubles that people should hear of. May raise `Unavailable`."""
+    current.part(Rescuer).rescue_stale_runs()
+    now = current.redis.fresh_now()
+    found = current.ledger.read(lambda db: troubles.find(db, now))
+    # A check that fails raises an alert of its own.
+    checks = {f"checks.{name}" for name in current.settings.checks}
+    return [each for each in found if not (each.kind == model.FAILED and each.job.name in checks)]
+
+
+def alert(trouble: Trouble) -> Alert:
     """May raise `Unavailable`."""
-    times = f" {facts.failures} times in a row" if facts.failures > 1 else ""
-    title = _TITLES[trouble].format(job=facts.name, times=times)
-    if trouble == troubles.OVERDUE:
-        body = "No worker has started it. Check its queue, the workers, Redis and the broker."
-    elif trouble == troubles.STUCK:
-        body = f"It started at {_spell(facts.started_at)}, and no later window can until it ends."
+    kind, job, cause, since = trouble
+    times = f" {job.failures} times in a row" if job.failures > 1 else ""
+    if kind == model.OVERDUE:
+        body = f"Overdue since {_spell(since)}: {cause}."
+    elif kind == model.STUCK:
+        body = f"It started at {_spell(since)}, and {cause}."
     else:
-        body = f"{facts.error}\n{_sequel(facts)} `onebeat history --jobs` shows the job's runs."
-    labels = {"job": facts.name, "task": facts.task}
-    return Alert(KINDS[trouble], facts.name, title, body, labels=labels)
+        first = f"It has been failing since {_spell(since)}. " if times else ""
+        body = f"{cause}\n{first}{_sequel(trouble)}`onebeat history --jobs` shows the job's runs."
+    labels = {"job": job.shown, "task": job.task}
+    title = _TITLES[kind].format(job=job.shown, times=times)
+    return Alert(KINDS[kind], job.shown, title, body, labels=labels)
 
 
-def _sequel(facts: Facts) -> str:
-    if facts.mode == rules.SAFE:
-        return "The window will be tried again."
-    if facts.mode == rules.UNSAFE:  # Someone has to settle its span, and later runs may have begun.
-        ledger = runtime.current().ledger
-        for run in ledger.read(lambda db: report.runs(db, facts.name, _LATEST_RUNS)):
-            if run.outcome == facts.incident:
-                return f"{_spell(run.window_start)} to {_spell(run.window)} will not be repeated."
-    return "The window will not be repeated."
+def _sequel(trouble: Trouble) -> str:
+    job = trouble.job
+    if job.mode == model.PLAIN:
+        return ""
+    if job.mode == model.SAFE:
+        return "The window will be tried again. "
+    # Someone has to settle its span, and later runs may have begun.
+    for run in runtime.current().ledger.read(lambda db: report.runs(db, job.shown, _LATEST_RUNS)):
+        if run.outcome == trouble.kind:
+            return f"{_spell(run.window_start)} to {_spell(run.window)} will not be repeated. "
+    return "The window will not be repeated. "
 
 
 def _spell(moment: float) -> str:

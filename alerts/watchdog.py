@@ -11,8 +11,6 @@ from alerts.outages import Outages
 from alerts.pipeline import admit, firing_keys, resolve_keys
 from onebeat import http, presence, runtime
 from onebeat.errors import Unavailable
-from onebeat.jobs import rules, troubles
-from onebeat.jobs.stores import Stores
 
 log = logging.getLogger(__name__)
 
@@ -21,8 +19,6 @@ NO_WORKER, SPLIT_LEDGER = "onebeat_no_worker", "onebeat_split_ledger"
 # How long a sight must last before it is believed. Signs of life lapse in a deploy or a wipe.
 _BELIEVE_BAD_AFTER = 15.0
 _BELIEVE_GOOD_AFTER = 3.0
-# After the ledger's return, live runs need a moment to renew their leases or record their ends.
-_LEDGER_SETTLES = 5.0
 # What fell overdue without workers or ledger needs a moment too, to start once they are back.
 _JOBS_CATCH_UP = 10.0
 _BETWEEN_PINGS = 30.0
@@ -36,7 +32,7 @@ def watch() -> None:
 
 class Watchdog:
     def __init__(self, current: runtime.Runtime) -> None:
-        self._runtime, self._stores = current, current.part(Stores)
+        self._runtime = current
         self._seen_since: dict[str, tuple[bool, float]] = {}
         self._ledger_since = math.inf
         self._pinged_at = -math.inf
@@ -54,28 +50,21 @@ class Watchdog:
         if (
             replicas_well
             and jobs_well
-            and self._stores.redis.up
+            and self._runtime.redis.up
             and not firing_keys(reports.STALLED)
         ):
             self._ping()
 
     def _watch_jobs(self) -> bool:
-        stores = self._stores
-        if time.monotonic() - self._ledger_since > _LEDGER_SETTLES:
-            troubles.bury_the_dead(stores)
         # Read before the facts, so that we never undo what a watchdog with newer facts did.
         firing = [key for kind in job_troubles.KINDS.values() for key in firing_keys(kind)]
-        now = stores.redis.fresh_now()
-        found = stores.ledger.read(lambda db: troubles.find(db, now))
+        found = job_troubles.find(self._runtime)
         self._ledger_since = min(self._ledger_since, time.monotonic())
-        # A check that fails raises an alert of its own.
-        checks = {f"checks.{name}" for name in self._runtime.settings.checks}
-        found = [(t, f) for t, f in found if not (t == rules.FAILED and f.name in checks)]
         # With no worker or ledger every job is overdue, which would only bury the cause.
-        explained = troubles.OVERDUE if self._jobs_lately_held_up() else None
-        standing = {key_of(job_troubles.KINDS[t], f.name): (t, f) for t, f in found}
+        explained = job_troubles.OVERDUE if self._jobs_lately_held_up() else None
+        standing = {key_of(job_troubles.KINDS[each.kind], each.job.shown): each for each in found}
         new = (standing[key] for key in sorted(standing.keys() - firing))
-        alerts = [job_troubles.alert(t, f) for t, f in new if t != explained]
+        alerts = [job_troubles.alert(each) for each in new if each.kind != explained]
         self._settle(alerts, over=[key for key in firing if key not in standing])
         return not found
 

@@ -36,12 +36,12 @@ def install(app: "Celery[Any]") -> None:
     """
     from celery import signals
 
-    from onebeat.jobs.task import host, keep_reconnecting
+    from onebeat.jobs.task import host, prepare_workers
     from onebeat.presence import Presence
 
     def add_tasks(**_: Any) -> None:
         try:
-            keep_reconnecting(app)
+            prepare_workers(app)
             for part in parts():
                 part.install(app)
             for job in jobs(runtime.current().settings):

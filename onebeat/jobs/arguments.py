@@ -3,9 +3,10 @@
 import hashlib
 from collections.abc import Iterator, Mapping
 
-from onebeat.errors import describe
+from onebeat.errors import describe, redact
 
 _LONGEST_NAME = 200
+_LONGEST_TEXT = 20_000
 
 
 def job_name(name: str, arguments: str = "") -> str:
@@ -20,12 +21,27 @@ def describe_without(error: BaseException, arguments: object) -> str:
     """One line about `error`, with the text of each argument struck out."""
     # Before the line is shortened, which could leave the first half of a secret standing.
     cause = getattr(error, "orig", None) or error
-    words = text = str(cause)[:20_000]
-    for secret in sorted(set(_texts(arguments)), key=len, reverse=True):
-        words = words.replace(secret, "***").replace(repr(secret)[1:-1], "***")
+    text = str(cause)[:_LONGEST_TEXT]
+    words = _strike(text, arguments)
     if words == text:
         return describe(error)
     return type(cause).__name__ + describe(Exception(words)).removeprefix("Exception")
+
+
+def text_without(text: str, arguments: object) -> str:
+    """A traceback for the ledger. If it is too long, its middle is left out."""
+    text = _strike(text, arguments)
+    if len(text) > _LONGEST_TEXT:
+        text = f"{text[: _LONGEST_TEXT // 2]}\n[...]\n{text[-_LONGEST_TEXT // 2 :]}"
+    # SQLAlchemy's errors quote their statement's parameters on a line of their own.
+    lines = (redact(line) for line in text.splitlines() if not line.startswith("[parameters: "))
+    return "\n".join(lines).replace("\0", " ").encode(errors="replace").decode()
+
+
+def _strike(text: str, arguments: object) -> str:
+    for secret in sorted(set(_texts(arguments)), key=len, reverse=True):
+        text = text.replace(secret, "***").replace(repr(secret)[1:-1], "***")
+    return text
 
 
 def _texts(value: object) -> Iterator[str]:

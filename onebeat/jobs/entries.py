@@ -5,7 +5,6 @@ import pickle
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
-from functools import cached_property
 from typing import Any
 
 from celery.beat import BeatLazyFunc, ScheduleEntry
@@ -13,9 +12,9 @@ from celery.schedules import crontab
 from kombu.utils.json import JSONEncoder
 
 from onebeat.errors import SettingsError
-from onebeat.jobs import rules
 from onebeat.jobs.arguments import job_name
 from onebeat.jobs.celery_schedules import Aligned, translate
+from onebeat.jobs.model import PLAIN, SAFE, JobState
 from onebeat.jobs.schedules import Interval, Schedule, Several
 
 _SHORTEST_CATCH_UP = 1.0
@@ -23,23 +22,44 @@ _SHORTEST_CATCH_UP = 1.0
 
 @dataclass(frozen=True, repr=False)
 class Entry:
+    """A job as its source describes it."""
+
     job: str
+    """The job's identity."""
+    name: str
+    """The job's name in this entry. It differs from `job` after a rename."""
     label: str
     """The entry's name, unless that holds its arguments."""
     task: str
     mode: str
     schedule: Schedule
     catch_up: float | None
-    """How long after its due time a window may still be enqueued."""
-    source: Any
+    """How long after its due time a run may still be recorded."""
+    definition: Any
+    """Like Celery's ScheduleEntry: it has a name, a schedule, args, kwargs and options."""
+    source: str
+    payload: str | None = None
+    """Kept with each pending run, for a source whose entry may be gone before the run starts."""
 
     @property
     def starts_at_once(self) -> bool:
-        return self.mode == rules.SAFE and isinstance(self.schedule, Interval)
+        return self.mode == SAFE and isinstance(self.schedule, Interval)
 
-    @cached_property
-    def facts(self) -> rules.Facts:
-        return rules.Facts(self.job, self.task, self.schedule.text, self.mode, self.label)
+    def new_job(self, since: float | None) -> JobState:
+        return JobState(
+            self.job,
+            self.task,
+            self.schedule.text,
+            self.mode,
+            self.label,
+            since,
+            source=self.source,
+        )
+
+
+def source_name(app: Any) -> str:
+    """With the app's name, so that no beat retires the jobs of another app in the same ledger."""
+    return f"beat_schedule of {app.main}"
 
 
 def hosted(app: Any) -> dict[str, Any]:
@@ -51,7 +71,7 @@ def hosted(app: Any) -> dict[str, Any]:
     }
 
 
-def sources(app: Any, task: str | None = None) -> dict[str, Any]:
+def definitions(app: Any, task: str | None = None) -> dict[str, Any]:
     """The app's entries as Celery reads them: all, or those of one task."""
     found = {}
     for name, given in app.conf.beat_schedule.items():
@@ -65,9 +85,9 @@ def sources(app: Any, task: str | None = None) -> dict[str, Any]:
 def read(app: Any, given: Mapping[str, Any]) -> dict[str, Entry]:
     """One entry for each job. Raises SettingsError for one that cannot be supported."""
     entries: dict[str, Entry] = {}
-    for name, source in given.items():
-        with _naming(name, vars(source)):
-            entry = _entry(app, str(name), source)
+    for name, definition in given.items():
+        with _naming(name, vars(definition)):
+            entry = _entry(app, str(name), definition)
             if twin := entries.get(entry.job):
                 entry = _merged(twin, entry)
             entries[entry.job] = entry
@@ -102,28 +122,31 @@ def _spell(value: Any) -> Any:
         return pickle.dumps(value, protocol=5).hex()
 
 
-def _entry(app: Any, name: str, source: Any) -> Entry:
-    schedule = translate(source.schedule)
-    task = app.tasks.get(source.task)
-    label = _label(name, source.task)
+def _entry(app: Any, name: str, definition: Any) -> Entry:
+    schedule = translate(definition.schedule)
+    task = app.tasks.get(definition.task)
+    label = _label(name, definition.task)
     if hasattr(task, "job_name"):
-        job, mode = task.job_name(source.args or (), source.kwargs), task.mode
+        job, mode = task.job_name(definition.args or (), definition.kwargs), task.mode
         if task.own_schedule not in (None, schedule):
             raise ValueError(
                 f"it is due {schedule.words}, but the window of {task.name} is "
                 f"{task.own_schedule.words}"
             )
     else:
-        arguments = "" if label else canonical([source.args, source.kwargs])
-        job, mode = job_name(label or source.task, arguments), rules.PLAIN
+        arguments = "" if label else canonical([definition.args, definition.kwargs])
+        job, mode = job_name(label or definition.task, arguments), PLAIN
         # Only the workers may know that it is a WindowTask, whose claim bears the task's name.
-        if task is None and job == source.task:
+        if task is None and job == definition.task:
             job += " (sent)"
-    return Entry(job, label, source.task, mode, schedule, _catch_up(app, source), source)
+    catch_up = _catch_up(app, definition)
+    return Entry(
+        job, job, label, definition.task, mode, schedule, catch_up, definition, source_name(app)
+    )
 
 
 def _merged(first: Entry, second: Entry) -> Entry:
-    if rules.PLAIN in (first.mode, second.mode):
+    if PLAIN in (first.mode, second.mode):
         raise ValueError(f"another job is named {first.job}; rename the entry")
     if first.schedule == second.schedule:
         return first
@@ -131,10 +154,13 @@ def _merged(first: Entry, second: Entry) -> Entry:
     return replace(first, schedule=Several(tuple(sorted({*parts, second.schedule.text}))))
 
 
-def _catch_up(app: Any, source: Any) -> float | None:
-    expires = source.options.get("expires")
+def _catch_up(app: Any, definition: Any) -> float | None:
+    expires = definition.options.get("expires")
     bounds = [expires] if isinstance(expires, int | float) else []
-    if isinstance(source.schedule, crontab) and app.conf.beat_cron_starting_deadline is not None:
+    if (
+        isinstance(definition.schedule, crontab)
+        and app.conf.beat_cron_starting_deadline is not None
+    ):
         bounds.append(app.conf.beat_cron_starting_deadline)
     return float(max(min(bounds), _SHORTEST_CATCH_UP)) if bounds else None
 

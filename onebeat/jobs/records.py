@@ -1,163 +1,126 @@
-"""Jobs and runs in the ledger. Each function is a batch, inside the caller's transaction."""
+"""Reading and writing the rows of jobs, in batches, inside the caller's transaction.
+
+Whoever changes a job's pending runs or history locks the job's row first.
+"""
 
 from collections.abc import Iterable, Sequence
-from functools import partial
+from functools import cache
 from typing import Any
 
 import sqlalchemy as sa
 
-from onebeat.jobs import rules
-from onebeat.jobs.rules import Ask, Facts, Run, Skip
-from onebeat.jobs.tables import jobs, runs
+from onebeat.jobs import tables
+from onebeat.jobs.model import JobState, Pending, Run
 from onebeat.ledger.prepared import Prepared, among, listed
 from onebeat.ledger.schema import replace, upsert
 
+jobs, pending, runs = tables.jobs, tables.pending, tables.runs
+
+JOBS = sa.select(*(jobs.c[field] for field in JobState._fields))
+PENDING = sa.select(*(pending.c[field] for field in Pending._fields))
+RUNS = sa.select(*(runs.c[field] for field in Run._fields))
+AWAITED = pending.c.check_at.is_not(None)
+
+_NAMED = JOBS.where(among(jobs.c.name, "names"))
+_READ = Prepared(_NAMED)
 # In name order, so that two replicas' batches cannot deadlock.
-_LOCK = Prepared(
-    sa.select(jobs).where(among(jobs.c.name, "names")).order_by(jobs.c.name).with_for_update()
-)
+_LOCK = Prepared(_NAMED.order_by(jobs.c.name).with_for_update())
 _ADD = Prepared(lambda dialect: upsert(dialect, jobs).on_conflict_do_nothing())
-_SAVE = {table: Prepared(partial(replace, table=table)) for table in (jobs, runs)}
+_PENDING_BY_ID = Prepared(PENDING.where(among(pending.c.id, "ids")))
+_PENDING_BY_JOB = Prepared(PENDING.where(among(pending.c.job, "names"), AWAITED))
+_ADD_PENDING = Prepared(sa.insert(pending))
+_DROP_PENDING = Prepared(sa.delete(pending).where(among(pending.c.id, "ids")))
+_SAVE_RUN = Prepared(lambda dialect: replace(dialect, runs))
 _THE_RUN = [column == sa.bindparam(f"its_{column.name}") for column in runs.primary_key]
+_RUN = Prepared(RUNS.where(*_THE_RUN))
+_DROP_RUN = Prepared(sa.delete(runs).where(*_THE_RUN))
+_ALIASES = Prepared(sa.select(tables.aliases).where(among(tables.aliases.c.name, "names")))
 
 
-def register(db: sa.Connection, entries: Sequence[Facts], now: float) -> dict[str, Facts]:
-    known = _lock_or_add(db, entries)
-    after = {entry.name: rules.registered(known[entry.name], entry, now) for entry in entries}
-    _save(db, jobs, after.values())
-    return after
+def read(db: sa.Connection, names: Iterable[str]) -> dict[str, JobState]:
+    return {row[0]: JobState._make(row) for row in _READ.rows(db, {"names": listed([*names])})}
 
 
-def unsafe(db: sa.Connection) -> list[Facts]:
-    """Each job that is not safe to repeat, and that some beat has scheduled."""
-    query = sa.select(jobs).where(jobs.c.mode == rules.UNSAFE, jobs.c.since.is_not(None))
-    return list(map(Facts._make, db.execute(query)))
+def lock(db: sa.Connection, names: Iterable[str]) -> dict[str, JobState]:
+    return {row[0]: JobState._make(row) for row in _LOCK.rows(db, {"names": listed([*names])})}
 
 
-def vouch(db: sa.Connection, entries: Sequence[Facts], now: float) -> None:
-    """Note that a beat still schedules these jobs, leaving a newer beat's schedule as it is."""
-    known = _lock_or_add(db, entries)
-    rows = ((known[entry.name], entry.since) for entry in entries)
-    _save(db, jobs, (row._replace(seen_at=now, since=row.since or since) for row, since in rows))
-
-
-def begin(db: sa.Connection, wanted: Sequence[tuple[Facts, Run]], ask: Ask) -> list[Run | Skip]:
-    """Open each run, or say why not. The row's lock makes a window start once, Redis or not."""
-    known = _lock_or_add(db, [job for job, _ in wanted])
-    answers: list[Run | Skip] = []
-    changed: dict[str, Facts] = {}
-    for job, run in wanted:
-        facts, now = known[job.name], run.started_at
-        # A publish takes moments, so one that is open for an earlier window was cut short.
-        superseded = facts.mode == rules.PLAIN and facts.token and run.due > facts.due
-        if superseded or rules.has_lapsed(facts, now):
-            facts = changed[job.name] = _bury(db, facts, now)
-        if facts.since is None or facts.mode != job.mode:
-            facts = facts._replace(schedule=job.schedule, mode=job.mode)
-        if first := _continued(db, facts):
-            facts = facts._replace(due=max(facts.due, first.due))
-        if skip := rules.reason_to_skip(facts, run.due, ask, now):
-            answers.append(skip)
-        else:
-            run = run._replace(start=rules.span_start(facts, run))
-            changed[job.name] = rules.started(facts, run)
-            if first:
-                changed[first.name] = first._replace(due=run.due)
-            answers.append(run)
-    _save(db, jobs, changed.values())
-    _save(db, runs, (answer for answer in answers if isinstance(answer, Run)))
-    return answers
-
-
-def renew(db: sa.Connection, run: Run, now: float) -> None:
-    mine = (jobs.c.name == run.job) & (jobs.c.token == run.token)
-    db.execute(sa.update(jobs).where(mine).values(alive_until=now + rules.LEASE))
-
-
-def finish(db: sa.Connection, ended: Sequence[tuple[Facts, Run]], now: float) -> dict[str, Facts]:
-    """Record how runs ended, even those that began while the ledger was away."""
-    known = _lock_or_add(db, [job for job, _ in ended])
-    for _, run in ended:
-        facts = known[run.job]
-        if facts.token is None and facts.started_at <= run.started_at:
-            facts = rules.started(facts, run)
-        if facts.token == run.token:
-            after = rules.ended(facts, run.outcome, run.error, run.ended_at or 0)
-            # Written late, an incident would be over before a watchdog had seen it.
-            is_new = after.incident_at != facts.incident_at
-            known[run.job] = after._replace(incident_at=now) if is_new else after
-    _save(db, jobs, known.values())
-    _save(db, runs, (run for _, run in ended))
+def lock_or_add(db: sa.Connection, wanted: Sequence[JobState]) -> dict[str, JobState]:
+    known = lock(db, (job.name for job in wanted))
+    if new := {job.name: job for job in wanted if job.name not in known}:
+        _ADD.run(db, *(new[name]._asdict() for name in sorted(new)))
+        known |= lock(db, new)
     return known
 
 
-def withdraw(db: sa.Connection, unstarted: Sequence[Run]) -> None:
-    """Give back windows whose runs were opened, or may have been, and then did nothing."""
-    known = _lock(db, [run.job for run in unstarted])
-    for run in unstarted:
-        facts = known.get(run.job)
-        if facts and facts.started_at == run.started_at and facts.token in (run.token, None):
-            given_back = facts._replace(token=None, due=facts.start, alive_until=facts.start)
-            _save(db, jobs, [given_back])
-            if (first := _continued(db, facts)) and first.due == run.due:
-                _save(db, jobs, [first._replace(due=facts.start)])
-        db.execute(sa.delete(runs).where(*_THE_RUN), _key(run.job, run.started_at, run.token))
+def update(db: sa.Connection, changes: Iterable[tuple[Any, Any]]) -> None:
+    """For each (before, after) of a `JobState` or a `Pending`, write the fields that differ."""
+    batches: dict[tuple[sa.Table, tuple[str, ...]], list[dict[str, Any]]] = {}
+    for before, after in changes:
+        fields = zip(after._fields, before, after, strict=True)
+        if changed := {name: new for name, old, new in fields if old != new}:
+            table = jobs if isinstance(after, JobState) else pending
+            batches.setdefault((table, tuple(changed)), []).append(changed | {"key": after[0]})
+    for (table, names), rows in batches.items():
+        _update_of(table, names).run(db, *rows)
 
 
-def lapsed(db: sa.Connection, now: float) -> list[str]:
-    """The jobs whose open run has stopped renewing its lease."""
-    stale = jobs.c.token.is_not(None) & (jobs.c.alive_until <= now)
-    return list(db.scalars(sa.select(jobs.c.name).where(stale).limit(1000)))
+def pending_by_id(db: sa.Connection, ids: Sequence[str]) -> dict[str, Pending]:
+    return {row[0]: Pending._make(row) for row in _PENDING_BY_ID.rows(db, {"ids": listed(ids)})}
 
 
-def bury(db: sa.Connection, names: Sequence[str], now: float) -> None:
-    dead = [facts for facts in _lock(db, names).values() if rules.has_lapsed(facts, now)]
-    _save(db, jobs, [_bury(db, facts, now) for facts in dead])
+def pending_of(db: sa.Connection, names: Sequence[str]) -> list[Pending]:
+    """The awaited runs of these jobs. For WindowTasks, which have only a few each."""
+    return list(map(Pending._make, _PENDING_BY_JOB.rows(db, {"names": listed(names)})))
 
 
-def flag_overdue(db: sa.Connection, dues: dict[str, float], quiet_since: float, now: float) -> None:
-    """Flag each job whose window has not started, and which has shown no life for a while."""
-    overdue = [
-        facts._replace(overdue_at=now)
-        for facts in _lock(db, list(dues)).values()
-        if facts.due < dues[facts.name] and facts.alive_until < quiet_since
-    ]
-    _save(db, jobs, overdue)
+def add_pending(db: sa.Connection, rows: Iterable[Pending]) -> None:
+    _ADD_PENDING.run(db, *(row._asdict() for row in rows))
 
 
-def paused(db: sa.Connection) -> frozenset[str]:
-    return frozenset(db.scalars(sa.select(jobs.c.name).where(sa.text("paused"))))
+def drop_pending(db: sa.Connection, ids: Sequence[str]) -> None:
+    if ids:
+        _DROP_PENDING.run(db, {"ids": listed(ids)})
 
 
-def _bury(db: sa.Connection, facts: Facts, now: float) -> Facts:
-    after = rules.buried(facts, now)
-    close = sa.update(runs).where(*_THE_RUN)
-    db.execute(
-        close.values(outcome=after.outcome, error=after.error, ended_at=after.alive_until),
-        _key(facts.name, facts.started_at, facts.token),
-    )
-    return after
+def run(db: sa.Connection, job: str, started_at: float | None, token: str | None) -> Run | None:
+    return next(map(Run._make, _RUN.rows(db, _key(job, started_at, token))), None)
 
 
-def _continued(db: sa.Connection, facts: Facts) -> Facts | None:
-    return _lock(db, [facts.continues]).get(facts.continues) if facts.continues else None
+def save_runs(db: sa.Connection, rows: Iterable[Run]) -> None:
+    _SAVE_RUN.run(db, *(row._asdict() for row in rows))
 
 
-def _key(job: str, started_at: float, token: str | None) -> dict[str, Any]:
+def drop_run(db: sa.Connection, job: str, started_at: float | None, token: str | None) -> None:
+    _DROP_RUN.run(db, _key(job, started_at, token))
+
+
+def identities(db: sa.Connection, names: Sequence[str]) -> dict[str, str]:
+    """The identity of the job that bears, or once bore, each name."""
+    return {name: name for name in names} | dict(_ALIASES.rows(db, {"names": listed(names)}))
+
+
+def job_named(db: sa.Connection, name: str) -> JobState | None:
+    identity = identities(db, [name])[name]
+    return read(db, [identity]).get(identity)
+
+
+def jobs_where(db: sa.Connection, *conditions: Any, by: Any, limit: int | None) -> list[JobState]:
+    """The first jobs in the order of the index that `conditions` and `by` name."""
+    return list(map(JobState._make, db.execute(JOBS.where(*conditions).order_by(by).limit(limit))))
+
+
+def pending_where(db: sa.Connection, *conditions: Any, by: Any, limit: int) -> list[Pending]:
+    rows = db.execute(PENDING.where(*conditions).order_by(by).limit(limit))
+    return list(map(Pending._make, rows))
+
+
+@cache
+def _update_of(table: sa.Table, fields: tuple[str, ...]) -> Prepared:
+    [key] = table.primary_key
+    values: dict[str, Any] = {field: sa.bindparam(field) for field in fields}
+    return Prepared(sa.update(table).where(key == sa.bindparam("key")).values(values))
+
+
+def _key(job: str, started_at: float | None, token: str | None) -> dict[str, Any]:
     return {"its_job": job, "its_started_at": started_at, "its_token": token}
-
-
-def _lock(db: sa.Connection, names: Sequence[str]) -> dict[str, Facts]:
-    return {row[0]: Facts._make(row) for row in _LOCK.rows(db, {"names": listed(names)})}
-
-
-def _lock_or_add(db: sa.Connection, wanted: Sequence[Facts]) -> dict[str, Facts]:
-    known = _lock(db, [job.name for job in wanted])
-    if new := sorted(job for job in wanted if job.name not in known):
-        _ADD.run(db, *(job._asdict() for job in new))
-        known |= _lock(db, [job.name for job in new])
-    return known
-
-
-def _save(db: sa.Connection, table: sa.Table, rows: Iterable[Facts | Run]) -> None:
-    _SAVE[table].run(db, *(row._asdict() for row in rows))

@@ -1,22 +1,31 @@
 """Jobs and their runs, for operators. Each function takes a ledger connection."""
 
 import json
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
 import sqlalchemy as sa
 
-from onebeat.jobs import rules, tables
-from onebeat.jobs.rules import Facts, Run
+from onebeat.jobs import model, records, rules, tables, troubles
+from onebeat.jobs.model import JobState, Pending, Run
 from onebeat.jobs.schedules import load
 from onebeat.settings.sections import suggest
 
-UNSCHEDULED_AFTER = 1800.0
-"""A job that no beat has vouched for in this long has left the schedule."""
-OVERDUE_FOR = 45.0
-"""How long a beat's word that a job is overdue stands, unless it is repeated."""
+WELL = frozenset(
+    {"ok", "sent", "waiting", "queued", "running", "retrying", "paused", "unscheduled"}
+)
+"""The states of a job that need nobody's attention."""
 
-_jobs, _runs = tables.jobs, tables.runs
+_MOST = 100_000
+_LATEST = 200
+_jobs, _runs, _pending = tables.jobs, tables.runs, tables.pending
+
+
+class NoSuchJob(LookupError):
+    def __init__(self, name: str, hint: str) -> None:
+        super().__init__(f"the ledger has no job named {name!r:.100}{hint}")
+        self.hint = hint
 
 
 @dataclass(frozen=True)
@@ -28,11 +37,15 @@ class JobStatus:
     safe_to_repeat: bool
     paused: bool
     state: str
-    """ok, waiting (for its first run), running, paused, overdue, unscheduled, or a bad outcome."""
+    """One of `WELL`; overdue or stuck; or, until its next success, how its last run went wrong."""
     last_success: float | None
     next_due: float | None
     failures: int
     error: str | None
+    """The last failure's, or why the job is overdue."""
+    failing_since: float | None = None
+    activity: str | None = None
+    """queued, running or retrying, whatever the `state`."""
 
 
 @dataclass(frozen=True)
@@ -42,118 +55,178 @@ class RunStatus:
     window_start: float
     replica: str
     started_at: float
+    """For a run that no worker has started, when it was recorded."""
     duration: float | None
     outcome: str
     error: str | None
     figures: dict[str, Any]
+    id: str | None = None
+    """Its Celery task id, if a beat published it."""
+    worker: str | None = None
+    retries: int = 0
+    traceback: str | None = None
+
+    @property
+    def has_ended(self) -> bool:
+        return self.outcome not in (model.QUEUED, model.RUNNING, model.RETRYING)
 
 
 def jobs(db: sa.Connection, now: float, limit: int | None = None) -> list[JobStatus]:
-    """The jobs by name. With a `limit`, those in trouble are the ones kept."""
-    well = (_jobs.c.failures == 0) & _jobs.c.overdue_at.is_(None) & ~_jobs.c.paused
-    rows = db.execute(sa.select(_jobs).order_by(well, _jobs.c.name).limit(limit)).all()
-    known = sorted(map(Facts._make, rows))
-    next_due = {text: load(text).after(now) for text in {facts.schedule for facts in known}}
-    return [
-        JobStatus(
-            name=facts.name,
-            task=facts.task,
-            entry=facts.entry,
-            schedule=load(facts.schedule).words,
-            safe_to_repeat=facts.mode == rules.SAFE,
-            paused=facts.paused,
-            state=_state(facts, now),
-            last_success=facts.succeeded_at,
-            next_due=next_due[facts.schedule] if _is_scheduled(facts, now) else None,
-            failures=facts.failures,
-            error=facts.error if facts.failures else None,
-        )
-        for facts in known
-    ]
+    """The jobs by name. A `limit` keeps those in trouble first, then those of `beat_schedule`."""
+    most = limit or _MOST
+    found = troubles.find(db, now, most)
+    kept = {job.name: job for job in (*(each.job for each in found), *troubles.failing(db, most))}
+    for rows in (sa.text("paused"), _jobs.c.listed_at.is_not(None), sa.true()):
+        if len(kept) < most:
+            kept |= {job.name: job for job in records.jobs_where(db, rows, by="name", limit=most)}
+    return _statuses(db, sorted([*kept.values()][:most], key=lambda job: job.shown), found, now)
+
+
+def job(db: sa.Connection, name: str, now: float) -> JobStatus | None:
+    known = records.job_named(db, name)
+    return known and _statuses(db, [known], troubles.find(db, now), now)[0]
+
+
+def next_due_times(db: sa.Connection, name: str, now: float, count: int = 5) -> list[float]:
+    known, times = records.job_named(db, name), []
+    if known and _is_scheduled(known, now):
+        for _ in range(count):
+            times.append(now := load(known.schedule).after(now))
+    return times
 
 
 def runs(db: sa.Connection, job: str | None = None, limit: int = 50) -> list[RunStatus]:
-    """The latest runs of one job, or of all, newest first."""
-    query = sa.select(_runs).order_by(_runs.c.started_at.desc()).limit(limit)
-    rows = db.execute(query if job is None else query.where(_runs.c.job == job)).all()
-    return [
-        RunStatus(
-            job=run.job,
-            window=run.due,
-            window_start=run.start,
-            replica=run.replica,
-            started_at=run.started_at,
-            duration=None if run.ended_at is None else max(run.ended_at - run.started_at, 0),
-            outcome=run.outcome,
-            error=run.error,
-            figures=json.loads(run.figures or "{}"),
-        )
-        for run in map(Run._make, rows)
+    """The latest runs of one job, or of all, newest first, with those that are still queued."""
+    history = records.RUNS.order_by(_runs.c.started_at.desc()).limit(limit)
+    queued: list[Any] = [_pending.c.state == model.QUEUED, records.AWAITED]
+    if job is not None:
+        job = records.identities(db, [job])[job]
+        history = history.where(_runs.c.job == job)
+        queued.append(_pending.c.job == job)
+    latest = (_pending.c.check_at if job is None else _pending.c.due).desc()
+    owed = records.pending_where(db, *queued, by=latest, limit=limit)
+    found = list(map(Run._make, db.execute(history)))
+    known = records.read(db, {run.job for run in found} | {run.job for run in owed})
+    found += [
+        Run(run.job, run.recorded_at, "", run.due, run.start, "", model.QUEUED, id=run.id)
+        for run in owed
+        if run.job in known and _is_waiting(known[run.job], run)
     ]
+    found.sort(key=lambda run: -run.started_at)
+    return [_run_status(run, known.get(run.job)) for run in found[:limit]]
+
+
+def run(db: sa.Connection, job: str, id: str) -> RunStatus | None:
+    """A recent run by its id, such as one that `control.request_run` asked for."""
+    return next((each for each in runs(db, job, _LATEST) if each.id == id), None)
 
 
 def named(db: sa.Connection, name: str) -> list[str]:
+    return sorted(job.shown for job in jobs_named(db, name))
+
+
+def jobs_named(db: sa.Connection, name: str) -> list[JobState]:
     """The jobs that `name` means: a job, else a check, else an entry, else a task."""
+    for spelling in (name, f"checks.{name}", f"{name}.run"):
+        if known := records.job_named(db, spelling):
+            return [known]
     for match in (
-        _jobs.c.name == name,
-        _jobs.c.name.in_([f"checks.{name}", f"{name}.run"]),
-        _jobs.c.entry == name,
-        _jobs.c.task == name,
+        (_jobs.c.listed_at.is_not(None), _jobs.c.entry == name),
+        (_jobs.c.source.is_(None), _jobs.c.entry == name),
+        (_jobs.c.task == name,),
     ):
-        if name and (names := db.scalars(sa.select(_jobs.c.name).where(match)).all()):
-            return sorted(names)
-    hint = suggest(name, list(db.scalars(sa.select(_jobs.c.name).limit(1000))))
-    raise LookupError(f"the ledger has no job named {name!r:.100}{hint}")
+        if name and (found := records.jobs_where(db, *match, by=None, limit=None)):
+            return found
+    some = records.jobs_where(db, by="name", limit=1000)
+    hint = suggest(name, [each.shown for each in some])
+    raise NoSuchJob(name, hint)
 
 
-def pause(db: sa.Connection, name: str) -> list[str]:
-    """Start no more runs of the jobs that `name` means. Returns their names."""
-    return _set_paused(db, name, True)
+def _statuses(
+    db: sa.Connection, known: Sequence[JobState], found: Sequence[troubles.Trouble], now: float
+) -> list[JobStatus]:
+    late = {each.job.name: each for each in found if each.kind in (model.OVERDUE, model.STUCK)}
+    next_due = {text: load(text).after(now) for text in {job.schedule for job in known}}
+    activities, statuses = _activities(db, known, now), []
+    for job in known:
+        trouble, activity = late.get(job.name), activities.get(job.name)
+        if rules.has_lapsed(job, now) or activity == model.CRASHED:  # No beat has noticed yet.
+            job, activity = rules.ended(job, model.CRASHED, "it lost touch", now, now), None
+        statuses.append(
+            JobStatus(
+                name=job.shown,
+                task=job.task,
+                entry=job.entry,
+                schedule=load(job.schedule).words,
+                safe_to_repeat=job.mode == model.SAFE,
+                paused=bool(job.paused),
+                state=_state(job, trouble, activity, now),
+                last_success=job.succeeded_at,
+                next_due=next_due[job.schedule] if _is_scheduled(job, now) else None,
+                failures=job.failures,
+                error=trouble.cause if trouble else job.error if job.failures else None,
+                failing_since=job.failing_since if job.failures else None,
+                activity=activity,
+            )
+        )
+    return statuses
 
 
-def resume(db: sa.Connection, name: str) -> list[str]:
-    return _set_paused(db, name, False)
+def _activities(db: sa.Connection, known: Sequence[JobState], now: float) -> dict[str, str]:
+    """What the oldest pending run of each job is doing."""
+    by_name = {job.name: job for job in known}
+    oldest = sa.select(_pending.c.id).where(_pending.c.job == _jobs.c.name, records.AWAITED)
+    oldest = oldest.order_by(_pending.c.due).limit(1)
+    found = {}
+    for start in range(0, len(known), 500):
+        names = [job.name for job in known[start : start + 500]]
+        ids = db.scalars(sa.select(oldest.scalar_subquery()).where(_jobs.c.name.in_(names)))
+        for run in records.pending_by_id(db, [each for each in ids if each]).values():
+            if run.state == model.RUNNING and (run.check_at or 0) <= now:
+                found[run.job] = model.CRASHED
+            elif run.state != model.QUEUED or _is_waiting(by_name[run.job], run):
+                found[run.job] = run.state
+    return found | {job.name: model.RUNNING for job in known if job.token}
 
 
-def prune(db: sa.Connection, before: float, limit: int) -> int:
-    """Delete up to `limit` runs that started before `before`. Returns how many."""
-    key = list(_runs.primary_key)
-    old = sa.select(*key).where(_runs.c.started_at < before).limit(limit)
-    deleted = db.execute(sa.delete(_runs).where(sa.tuple_(*key).in_(old))).rowcount
-    # A task without an entry makes a job of each set of arguments, so these rows pile up too.
-    idle = _jobs.c.since.is_(None) & (_jobs.c.seen_at < before) & ~_jobs.c.paused
-    found = map(Facts._make, db.execute(sa.select(_jobs).where(idle).limit(limit)).all())
-    if over := [facts.name for facts in found if load(facts.schedule).after(facts.due) < before]:
-        db.execute(sa.delete(_jobs).where(idle, _jobs.c.name.in_(over)))
-    return deleted
+def _is_waiting(job: JobState, run: Pending) -> bool:
+    """A WindowTask's pending run stays queued in the ledger while a worker runs its window."""
+    if run.mode == model.PLAIN:
+        return True
+    return job.started_at < run.recorded_at if run.manual else job.due < run.due
 
 
-def is_overdue(facts: Facts, now: float) -> bool:
-    return (facts.overdue_at or 0) > now - OVERDUE_FOR
+def _is_scheduled(job: JobState, now: float) -> bool:
+    return job.since is not None and not job.paused and not troubles.has_left(job, now)
 
 
-def _set_paused(db: sa.Connection, name: str, paused: bool) -> list[str]:
-    names = named(db, name)
-    change = sa.update(_jobs).where(_jobs.c.name == sa.bindparam("job"))
-    db.execute(change.values(paused=paused, overdue_at=None), [{"job": each} for each in names])
-    return names
-
-
-def _is_scheduled(facts: Facts, now: float) -> bool:
-    return facts.since is not None and facts.seen_at > now - UNSCHEDULED_AFTER and not facts.paused
-
-
-def _state(facts: Facts, now: float) -> str:
-    if rules.has_lapsed(facts, now):
-        return str(rules.buried(facts, now).outcome)
-    if facts.token:
-        return rules.RUNNING
-    if facts.paused:
-        return "paused"
-    if is_overdue(facts, now):
-        return "overdue"
-    if facts.since is not None and not _is_scheduled(facts, now):
+def _state(
+    job: JobState, trouble: troubles.Trouble | None, activity: str | None, now: float
+) -> str:
+    if job.paused:
+        return model.RUNNING if activity == model.RUNNING else "paused"
+    if troubles.has_left(job, now):
         return "unscheduled"
-    if facts.failures:
-        return str(facts.outcome)
-    return "ok" if facts.outcome == rules.RAN else facts.outcome or "waiting"
+    if trouble:
+        return trouble.kind
+    if job.failures:
+        return "failing" if job.outcome in (model.FAILED, model.RETRYING) else str(job.outcome)
+    return activity or ("ok" if job.outcome == model.SUCCEEDED else job.outcome or "waiting")
+
+
+def _run_status(run: Run, job: JobState | None) -> RunStatus:
+    return RunStatus(
+        job=job.shown if job else run.job,
+        window=run.due,
+        window_start=run.start,
+        replica=run.replica,
+        started_at=run.started_at,
+        duration=None if run.ended_at is None else max(run.ended_at - run.started_at, 0),
+        outcome="succeeded" if run.outcome == model.SUCCEEDED else run.outcome,
+        error=run.error,
+        figures=json.loads(run.figures or "{}"),
+        id=run.id,
+        worker=run.worker,
+        retries=run.retries or 0,
+        traceback=run.traceback,
+    )

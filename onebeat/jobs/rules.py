@@ -1,170 +1,153 @@
-"""What the ledger knows of a job, and how that changes. Pure: time is passed in."""
+"""Whether a run may start, and what its end means for its job. Pure: time is passed in."""
 
 from typing import NamedTuple
 
+from onebeat.jobs.model import (
+    EXPIRED,
+    FAILED,
+    IN_DOUBT,
+    OVERDUE,
+    PLAIN,
+    QUEUED,
+    RETRYING,
+    RUNNING,
+    SAFE,
+    SUCCEEDED,
+    UNKNOWN,
+    JobState,
+    Pending,
+    Run,
+    Skip,
+    Start,
+)
 from onebeat.jobs.schedules import Schedule, load
 
 LEASE = 10.0
 RENEWAL = 2.0
 LONGEST_BACKOFF = 300.0
 FAILURES_TO_REPORT = 3
-
-# How a run stands. A plain task is only `SENT`: Onebeat does not see it run.
-RUNNING, RAN, SENT = "running", "ran", "sent"
-FAILED, CRASHED, TIMED_OUT, IN_DOUBT = "failed", "crashed", "timed out", "in doubt"
-
-# What kind of job it is.
-SAFE, UNSAFE, PLAIN = "safe", "unsafe", "plain"
+SHORTEST_GRACE, LONGEST_GRACE = 30.0, 300.0
+STUCK_AFTER = 900.0
 
 # Why a run was skipped.
 DONE = "this window has already run"
 BUSY = "another run is in progress"
 PAUSED = "the job is paused"
 BACKING_OFF = "backing off after a failure"
+FORGOTTEN = "Redis was wiped, and a replica with another ledger may have run this window"
 
 
-class Facts(NamedTuple):
-    """A job's row. From `due` on, the fields describe its latest run."""
-
-    name: str
-    task: str
-    schedule: str
-    mode: str
-    entry: str = ""
-    since: float | None = None
-    """Beat enqueues only windows due after this. None for a job that no beat schedules."""
-    seen_at: float = 0
-    paused: bool = False
-    overdue_at: float | None = None
-    due: float = 0
-    start: float = 0
-    started_at: float = 0
-    token: str | None = None
-    """Set while a run is open."""
-    alive_until: float = 0
-    """The end of the open run's lease, or when the last run ended."""
-    outcome: str | None = None
-    error: str | None = None
-    succeeded_at: float | None = None
-    failures: int = 0
-    incident: str | None = None
-    """The last outcome that someone should hear of."""
-    incident_at: float | None = None
-    continues: str | None = None
-    """The job that this entry was with its first arguments. That one's `due` counts for both."""
-
-
-class Run(NamedTuple):
-    job: str
-    started_at: float
-    token: str
-    due: float
-    start: float
-    replica: str
-    outcome: str = RUNNING
-    ended_at: float | None = None
-    error: str | None = None
-    figures: str | None = None
-
-
-class Skip(NamedTuple):
-    reason: str
-    retry_in: float = 1.0
-
-
-class Ask(NamedTuple):
-    """Which of the reasons to skip a run are waived."""
+class RunOptions(NamedTuple):
+    """What the process that asks to start a run has found out before it asks the ledger."""
 
     again: bool = False
-    while_paused: bool = False
-    while_backing_off: bool = False
+    """A finished window may run again."""
+    has_lease: bool = False
+    """Redis has confirmed that no live process is running it."""
+    same_ledger: bool = False
+    """The beat that published it keeps its pending runs in this ledger."""
 
 
 def backoff(failures: int) -> float:
     return min(2.0 ** min(failures, 10), LONGEST_BACKOFF)
 
 
+def grace(period: float) -> float:
+    """How long a run may wait to start before it is overdue."""
+    return min(max(2 * period, SHORTEST_GRACE), LONGEST_GRACE)
+
+
 def previous_due(schedule: Schedule, due: float) -> float:
     return schedule.due(due - 0.0005)
 
 
-def registered(known: Facts, entry: Facts, now: float) -> Facts:
-    """`known` once a beat has `entry` in its schedule."""
-    known, since = known._replace(continues=entry.continues), known.since
-    if known.mode == entry.mode and known.schedule == entry.schedule and since is not None:
-        return known._replace(task=entry.task, entry=entry.entry, seen_at=now)
-    # Moving the 09:00 billing to 10:00 in the afternoon must not bill again today, unless
-    # today's has not run.
-    if since is None or load(known.schedule).due(now) <= max(known.due, since):
-        since = entry.since
-    return known._replace(
-        task=entry.task,
-        schedule=entry.schedule,
-        mode=entry.mode,
-        entry=entry.entry,
-        since=since,
-        seen_at=now,
-    )
+def expected_at(job: JobState) -> float:
+    """When the job is overdue, unless a beat has recorded another run by then."""
+    schedule = load(job.schedule)
+    coming = schedule.after(max(job.due, job.queued_due, job.since or 0))
+    return coming + grace(schedule.after(coming) - coming)
 
 
-def has_lapsed(facts: Facts, now: float) -> bool:
-    return facts.token is not None and facts.alive_until <= now
+def stuck_at(schedule: str, started_at: float) -> float:
+    return load(schedule).after(started_at) + STUCK_AFTER
 
 
-def buried(facts: Facts, now: float) -> Facts:
-    """`facts` once its open run is given up for dead."""
-    outcome, error = (
-        (IN_DOUBT, "beat ended while it was publishing the task")
-        if facts.mode == PLAIN
-        else (CRASHED, "its process ended, or lost touch, while it was running")
-    )
-    return ended(facts, outcome, error, facts.alive_until - LEASE)._replace(incident_at=now)
+def has_lapsed(job: JobState, now: float) -> bool:
+    return job.token is not None and job.alive_until <= now
 
 
-def reason_to_skip(facts: Facts, due: float, ask: Ask, now: float) -> Skip | None:
-    if facts.paused and not ask.while_paused:
+def retry_at(job: JobState, due: float) -> float | None:
+    """When a safe job's window is tried again, if its last try has failed."""
+    if job.mode == SAFE and job.due == due and job.failures and job.outcome != RETRYING:
+        return job.alive_until + backoff(job.failures)
+    return None
+
+
+def is_settled(job: JobState, due: float) -> bool:
+    """Whether a WindowTask's window needs no further start."""
+    return job.due >= due and retry_at(job, due) is None
+
+
+def reason_to_skip(
+    job: JobState, pending: Pending | None, start: Start, due: float, asks: RunOptions, now: float
+) -> Skip | None:
+    """A run that has been given up for dead is neither the job's nor `pending`'s any longer."""
+    ticket = start.ticket
+    # A retry belongs to a run under way, and a bare plain message would be lost if it were dropped.
+    pausable = not start.retries if ticket.mode != PLAIN else start.is_resent and not start.retries
+    if job.paused and pausable and not ticket.force:
         return Skip(PAUSED)
-    if facts.token is not None:
+    if ticket.mode != PLAIN and job.token is not None:
         return Skip(BUSY)
-    if due > facts.due or ask.again:
+    if ticket.mode == PLAIN or start.retries:
+        return _reason_to_skip_attempt(pending, start.retries, asks)
+    if due > job.due or asks.again:
         return None
-    if due < facts.due or facts.mode != SAFE or not facts.failures:
+    if (at := retry_at(job, due)) is None:
         return Skip(DONE)
-    wait = facts.alive_until + backoff(facts.failures) - now
-    return Skip(BACKING_OFF, wait) if wait > 0 and not ask.while_backing_off else None
+    return Skip(BACKING_OFF, at - now) if at > now and not ticket.manual else None
 
 
-def span_start(facts: Facts, run: Run) -> float:
-    """Where the span of `run` begins. `run.start` is what Redis remembers, or 0."""
-    if run.due <= facts.due:
-        return facts.start
-    if facts.due or run.start:
-        return max(facts.due, run.start)
-    schedule = load(facts.schedule)
-    return min(previous_due(schedule, run.due), schedule.due(facts.since or run.due))
+def _reason_to_skip_attempt(pending: Pending | None, retries: int, asks: RunOptions) -> Skip | None:
+    """Each (job, due time, retries) starts once, whatever the job's other runs are doing."""
+    if pending is None:
+        return Skip(DONE) if asks.same_ledger else None
+    if retries > pending.retries or (retries == pending.retries and pending.state == QUEUED):
+        return None
+    return Skip(BUSY if retries == pending.retries and pending.state == RUNNING else DONE)
 
 
-def started(facts: Facts, run: Run) -> Facts:
-    return facts._replace(
-        seen_at=run.started_at,
-        overdue_at=None,
-        due=max(run.due, facts.due),
-        start=run.start,
+def span_start(job: JobState, due: float, remembered: float = 0) -> float:
+    """Where the span of `due` begins. `remembered` is the last finished window in Redis, or 0."""
+    if due <= job.due:
+        return job.start
+    if job.mode == SAFE and job.due and (job.failures or job.outcome == RETRYING):
+        return max(job.start, remembered)
+    if job.due or remembered:
+        return max(job.due, remembered)
+    schedule = load(job.schedule)
+    return min(previous_due(schedule, due), schedule.due(job.since or due))
+
+
+def started(job: JobState, run: Run, now: float) -> JobState:
+    """A WindowTask's job once `run` holds it."""
+    return job._replace(
+        seen_at=now,
+        due=max(run.due, job.due),
+        start=run.start if run.due >= job.due else job.start,
         started_at=run.started_at,
         token=run.token,
-        alive_until=run.started_at + LEASE,
+        alive_until=now + LEASE,
     )
 
 
-def ended(facts: Facts, outcome: str, error: str | None, now: float) -> Facts:
-    if outcome in (RAN, SENT):
-        return facts._replace(
-            token=None, alive_until=now, outcome=outcome, succeeded_at=now, failures=0
-        )
-    failures = facts.failures + 1
-    facts = facts._replace(
-        token=None, alive_until=now, outcome=outcome, error=error, failures=failures
-    )
-    if outcome == FAILED and facts.mode == SAFE and failures < FAILURES_TO_REPORT:
-        return facts
-    return facts._replace(incident=outcome, incident_at=now)
+def ended(job: JobState, outcome: str, error: str | None, at: float, now: float) -> JobState:
+    """`job` once a run has succeeded or failed at `at`, which the ledger may hear of late."""
+    if outcome == SUCCEEDED:
+        return job._replace(outcome=outcome, succeeded_at=at, failures=0, failing_since=None)
+    since = job.failing_since if job.failures else at
+    job = job._replace(outcome=outcome, error=error, failures=job.failures + 1, failing_since=since)
+    if outcome == FAILED and job.mode == SAFE and job.failures < FAILURES_TO_REPORT:
+        return job
+    incident = {UNKNOWN: IN_DOUBT, EXPIRED: OVERDUE}.get(outcome, outcome)
+    return job._replace(incident=incident, incident_at=now)

@@ -4,17 +4,18 @@ import json
 from collections import deque
 from collections.abc import Callable, Sequence, Set
 from contextlib import suppress
-from typing import TYPE_CHECKING, TypeVar
+from typing import TypeVar
+
+from sqlalchemy import Connection
 
 from onebeat import threads
 from onebeat.claims import Claims, Hold
 from onebeat.errors import Unavailable
-from onebeat.jobs.rules import LEASE
+from onebeat.jobs import transitions
+from onebeat.jobs.model import PLAIN, Start
+from onebeat.jobs.rules import LEASE, RENEWAL
 from onebeat.redis_client import DEADLINE
 from onebeat.runtime import Runtime
-
-if TYPE_CHECKING:
-    from sqlalchemy import Connection
 
 T = TypeVar("T")
 
@@ -25,49 +26,52 @@ _MOST_UNWRITTEN = 10_000
 _CLOCK_STEP = 3600
 
 
+def attempt_name(job: str, due: float, retries: int) -> str:
+    return f"{job}:{due:.6f}:{retries}"
+
+
 class Stores:
     def __init__(self, runtime: Runtime) -> None:
         self.redis, self.ledger, self.replica = runtime.redis, runtime.ledger, runtime.replica
-        self.claims = Claims(self.redis, "job")
-        """Leased while a job runs, and held at the due time of its last finished window."""
-        self.wakes = Claims(self.redis, "wake")
-        """Held while a window is freshly queued or backing off, so that no beat enqueues it."""
+        self.windows = Claims(self.redis, "job")
+        """By job: leased while a WindowTask runs, and held at the last due time that is done."""
+        self.attempts = Claims(self.redis, "run")
+        """By `attempt_name`: leased while a plain task runs, and held once it may not start."""
         self._unwritten: deque[Callable[[Connection], object]] = deque()
         threads.repeat("records", self._catch_up, 0.5, runtime.closed)
 
-    def record(self, work: "Callable[[Connection], T]") -> T | None:
+    def claim_of(self, start: Start) -> tuple[Claims, str]:
+        ticket = start.ticket
+        if ticket.mode == PLAIN:
+            return self.attempts, attempt_name(ticket.job, ticket.due, start.retries)
+        return self.windows, ticket.job
+
+    def record(self, work: Callable[[Connection], T]) -> T | None:
         """Write to the ledger now, or when it is back."""
         try:
             return self.ledger.write(work, DEADLINE)
         except Unavailable:
-            if len(self._unwritten) < _MOST_UNWRITTEN:
-                self._unwritten.append(work)
+            self.record_later(work)
             return None
 
-    def hold(self, windows: Sequence[tuple[str, float, float]], token: str) -> None:
-        """Mark each (job, due time, next due time) as done. If Redis is away, the ledger knows."""
-        holds = [
-            Hold(name, due, self.replica, next_due + _CLOCK_STEP) for name, due, next_due in windows
-        ]
-        with suppress(Unavailable):
-            self.claims.confirm(holds, token)
+    def record_later(self, work: Callable[[Connection], object]) -> None:
+        if len(self._unwritten) < _MOST_UNWRITTEN:
+            self._unwritten.append(work)
 
-    def release(self, names: Sequence[str], token: str) -> None:
+    def hold(self, claims: Claims, done: Sequence[tuple[str, float, float]], token: str) -> None:
+        """Mark each (name, due time, needed until) as done. If Redis is away, the ledger knows."""
+        holds = [Hold(name, due, self.replica, until + _CLOCK_STEP) for name, due, until in done]
         with suppress(Unavailable):
-            self.claims.release(names, token)
+            claims.confirm(holds, token)
 
-    def renew(self, name: str, token: str) -> None:
-        """Extend the lease, or take it again if Redis has lost it."""
+    def release(self, claims: Claims, names: Sequence[str], token: str) -> None:
         with suppress(Unavailable):
-            self.claims.take([(name, ABOVE_ALL, 0)], token, LEASE)
+            claims.release(names, token)
 
-    def wake_again(self, name: str, due: float, delay: float, token: str) -> None:
-        """Let beat enqueue this window again after `delay`, and not before."""
-        with suppress(Unavailable):
-            self.wakes.void([name])
-            if delay:
-                self.wakes.take([(name, ABOVE_ALL, 0)], token, delay)
-                self.wakes.confirm([Hold(name, due, self.replica, self.redis.now() + delay)], token)
+    def redis_remembers_since(self) -> float:
+        """When Redis was last found empty. It knows of no claim or message from before then."""
+        key = self.redis.key("remembers-since")
+        return float(self.redis.call_all([("SET", key, self.redis.now(), "NX"), ("GET", key)])[1])
 
     def note_paused(self, names: Set[str]) -> None:
         """Copy the ledger's paused jobs to Redis, so that a pause outlasts the ledger's outage."""
@@ -81,5 +85,34 @@ class Stores:
 
     def _catch_up(self) -> None:
         while self._unwritten:
-            self.ledger.write(self._unwritten[0])
-            self._unwritten.popleft()
+            work = self._unwritten.popleft()
+            try:
+                self.ledger.write(work)
+            except Unavailable:
+                self._unwritten.appendleft(work)
+                raise
+
+
+class LeaseRenewer:
+    """One thread that keeps the leases of all of this process's runs, in both stores."""
+
+    def __init__(self, runtime: Runtime) -> None:
+        self._stores = runtime.part(Stores)
+        self.running: dict[str, Start] = {}
+        """By token."""
+        threads.repeat("leases", self._renew_all, RENEWAL, runtime.closed)
+
+    def renew_in_redis(self, start: Start) -> None:
+        """Extend the lease, or take it again if Redis has lost it."""
+        claims, name = self._stores.claim_of(start)
+        with suppress(Unavailable):
+            claims.take([(name, ABOVE_ALL, 0)], start.token, LEASE)
+            if start.token not in self.running:  # It ended meanwhile.
+                claims.release([name], start.token)
+
+    def _renew_all(self) -> None:
+        if starts := list(self.running.values()):
+            for start in starts:
+                self.renew_in_redis(start)
+            now = self._stores.redis.now
+            self._stores.ledger.write(lambda db: transitions.renew(db, starts, now()), DEADLINE)

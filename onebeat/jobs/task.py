@@ -3,26 +3,26 @@
 import inspect
 import time
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
 from celery import Task, signals
-from celery.exceptions import Ignore
 
 from onebeat import durations, runtime
-from onebeat.errors import SettingsError, exit_on_mistake
-from onebeat.jobs import entries, rules
+from onebeat.errors import SettingsError, Unavailable, exit_on_mistake
+from onebeat.jobs import entries, records
 from onebeat.jobs.arguments import job_name
 from onebeat.jobs.celery_schedules import Aligned
 from onebeat.jobs.job import Job, pinned_window
-from onebeat.jobs.reconnection import keep_reconnecting
-from onebeat.jobs.running import run_window
+from onebeat.jobs.model import HEADER, PLAIN, SAFE, UNSAFE, JobState, Skip, Start, Ticket
+from onebeat.jobs.publishing import WAKE_UP_HEADER
+from onebeat.jobs.running import Attempt, as_result, current_attempt, new_token, run_once
 from onebeat.jobs.schedules import Interval, Schedule, load
+from onebeat.jobs.worker import prepare_workers
+from onebeat.redis_client import DEADLINE
 
-__all__ = ["WindowTask", "host", "keep_reconnecting"]
-
-HEADER = "onebeat"
-"""Beat names the job, its schedule and the due time, so that a deploy can change any of them."""
+__all__ = ["WindowTask", "host", "prepare_workers"]
 
 _STOCK_BEATS_LEAD = 5.0
 
@@ -50,7 +50,7 @@ class WindowTask(_Task):
             cls.__header__ = staticmethod(  # type: ignore[attr-defined]
                 lambda *args, **kwargs: check(*args, **_for_function(app.tasks[cls.name], kwargs))
             )
-        keep_reconnecting(app)
+        prepare_workers(app)
 
     def __call__(self, *args: Any, **kwargs: Any) -> dict[str, Any]:
         self.check_options()
@@ -62,32 +62,34 @@ class WindowTask(_Task):
             ran = {"outcome": "ran", "window": window.end.isoformat()}
             return ran | ({} if result is None else {"result": result})
         runtime.adopt(self.app)
-        headers = self.request.headers or {}
-        if woken := headers.get(HEADER):
-            name, schedule = woken["job"], load(woken["schedule"])
-        else:
-            name = self.job_name(args, kwargs)
-            schedule = self._schedule_of(name)
-            if headers.get("celery_beat_task"):
-                _wait_if_early(schedule)
-
-        returned: list[Any] = []
-        call = super().__call__
+        request, call, returned = self.request, super().__call__, []
 
         def work() -> dict[str, Any]:
-            try:
-                returned.append(call(*args, **_for_function(self, kwargs)))
-            except Ignore as ignore:  # How a task says that it has ended with no result.
-                returned.append(ignore)
+            returned.append(call(*args, **_for_function(self, kwargs)))
             return {}
 
-        limit = (self.request.timelimit or [None])[0] or self.time_limit
-        body = self.job.work if self.job else work
-        job = Job(name, schedule, body, self.safe_to_repeat, limit, self.name, (args, kwargs))
-        outcome = run_window(job, force=force, woken_for=woken["due"] if woken else None)
-        if returned and isinstance(returned[0], Ignore):
-            raise returned[0]
-        return outcome | ({"result": returned[0]} if returned and returned[0] is not None else {})
+        def perform(attempt: Attempt) -> dict[str, Any]:
+            if not request.called_directly:
+                ticket = attempt.ticket_for_retries().dumps()
+                request.headers = {**(request.headers or {}), HEADER: ticket}
+            limit = (request.timelimit or [None])[0] or self.time_limit
+            body, schedule = (
+                self.job.work if self.job else work,
+                load(attempt.start.ticket.schedule),
+            )
+            job = Job(self.name, schedule, body, time_limit=limit, arguments=(args, kwargs))
+            result = attempt.perform(job)
+            return result | (
+                {"result": returned[0]} if returned and returned[0] is not None else {}
+            )
+
+        if attempt := self._claimed_by_the_worker(args, kwargs):
+            return perform(attempt)
+        start = self._start_for(args, kwargs, force)
+        answer = start if isinstance(start, Skip) else run_once(start, perform)
+        if isinstance(answer, Skip) and not request.called_directly:
+            request.callbacks = None  # A link follows a real run only.
+        return as_result(answer)
 
     def check_options(self) -> None:
         if not isinstance(getattr(self, "safe_to_repeat", None), bool):
@@ -99,7 +101,7 @@ class WindowTask(_Task):
 
     @property
     def mode(self) -> str:
-        return rules.SAFE if self.safe_to_repeat else rules.UNSAFE
+        return SAFE if self.safe_to_repeat else UNSAFE
 
     @cached_property
     def own_schedule(self) -> Schedule | None:
@@ -125,7 +127,46 @@ class WindowTask(_Task):
 
     @cached_property
     def _entries(self) -> dict[str, entries.Entry]:
-        return entries.read(self.app, entries.sources(self.app, self.name))
+        return entries.read(self.app, entries.definitions(self.app, self.name))
+
+    def _claimed_by_the_worker(self, args: Any, kwargs: Any) -> Attempt | None:
+        """The run that this very call belongs to, if its message had a ticket."""
+        attempt = current_attempt.get()
+        if not attempt or attempt.performed or attempt.start.ticket.task != self.name:
+            return None
+        if attempt.start.ticket.mode == PLAIN:
+            # Beat takes it for a plain task. Unless a deploy is changing that, the job is another.
+            with suppress(Unavailable):
+                known = _known_as(self.job_name(args, kwargs))
+                return attempt if known and known.name == attempt.start.ticket.job else None
+            return None
+        return attempt
+
+    def _start_for(self, args: Any, kwargs: Any, force: bool) -> Start | Skip:
+        """For a call that no worker has claimed: by hand, by another beat, or inside beat."""
+        request, headers = self.request, self.request.headers or {}
+        start = Start(Ticket("", "", "", "", 0), new_token(), worker=request.hostname)
+        if request.is_eager and HEADER in headers:
+            return start._replace(ticket=Ticket.loads(headers[HEADER]), retries=request.retries)
+        if woken := headers.get(WAKE_UP_HEADER):
+            name, schedule, due = woken["job"], load(woken["schedule"]), woken["due"]
+        else:
+            name, due = self.job_name(args, kwargs), 0
+            schedule = self._schedule_of(name)
+            if headers.get("celery_beat_task"):
+                _wait_if_early(schedule)
+        try:
+            known = _known_as(name)
+        except Unavailable as error:
+            if not self.safe_to_repeat:
+                return Skip(str(error))
+            known = None
+        name = known.name if known else name
+        ticket = Ticket(name, self.name, schedule.text, self.mode, due, force=force)
+        if known and known.mode == PLAIN and not woken and headers.get("celery_beat_task"):
+            # A beat from before the task became a WindowTask has published its latest due time.
+            ticket = ticket._replace(mode=PLAIN, due=known.due, start=known.start)
+        return start._replace(ticket=ticket)
 
     def _schedule_of(self, name: str) -> Schedule:
         if entry := self._entries.get(name):
@@ -162,6 +203,10 @@ def check_tasks(app: Any) -> None:
 def _refuse_to_start(sender: Any, **_: Any) -> None:
     with exit_on_mistake():
         check_tasks(sender.app)
+
+
+def _known_as(name: str) -> JobState | None:
+    return runtime.current().ledger.read(lambda db: records.job_named(db, name), DEADLINE)
 
 
 def _for_function(task: WindowTask, kwargs: dict[str, Any]) -> dict[str, Any]:

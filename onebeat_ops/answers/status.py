@@ -17,7 +17,6 @@ from onebeat_ops.answers.backlog import Backlog, Failed, backlog, failed
 from onebeat_ops.answers.firing import Firing, firing
 
 NOT_INSTALLED = "No beat schedules the checks or reconcile: its app must call onebeat.install(app)"
-_WELL = ("ok", "sent", "waiting", "running", "paused", "unscheduled")
 _STUCK_AFTER = 60
 _FAILURE_STANDS_FOR = 3600
 
@@ -125,7 +124,12 @@ def _problems(status: Status, settings: Settings) -> list[str]:
             for replica in status.replicas
             if status.ledger_id and set(replica.ledgers) - {status.ledger_id}
         ]
-    found += [f"The job {j.name}: {j.state}" for j in status.jobs or () if j.state not in _WELL]
+    found += [
+        f"The job {job.name}: {job.state}"
+        + f", {job.failures:,} times in a row" * (job.failures > 1)
+        for job in status.jobs or ()
+        if job.state not in report.WELL
+    ]
     found += [
         f"Alerts have waited over a minute for {one.channel}"
         for one in status.backlog or ()

@@ -106,14 +106,14 @@ def _runs(runtime: "Runtime", job: str | None, limit: int, as_json: bool) -> Non
             moment(run.started_at),
             run.job,
             moment(run.window),
-            run.replica,
+            run.worker or run.replica or "-",
             "-" if run.duration is None else spell(run.duration),
             run.outcome,
             run.error or terminal.figures(run.figures),
         )
         for run in runs
     ]
-    headings = "STARTED (UTC)", "JOB", "WINDOW", "REPLICA", "TOOK", "OUTCOME", "DETAIL"
+    headings = "STARTED (UTC)", "JOB", "WINDOW", "WORKER", "TOOK", "OUTCOME", "DETAIL"
     terminal.table(headings, rows, "No job has run.")
 
 

@@ -12,24 +12,41 @@ from onebeat_ops.cli.mistakes import Failure, Mistake, refusing
 from onebeat_ops.cli.options import examples
 
 if TYPE_CHECKING:
+    from onebeat.runtime import Runtime
     from onebeat.settings import Settings
 
 _job = click.argument("job", type=options.name)
 
 
-@click.command(epilog=examples("run reconcile --dry-run", "run low_credits --force"))
+@click.command(
+    epilog=examples("run reconcile --dry-run", "run low_credits --force", "-A shop run invoices")
+)
 @_job
 @click.option("--force", is_flag=True, help="Run a finished window again, or a paused job.")
 @click.option("--dry-run", is_flag=True, help="Show what it would do, and do nothing.")
+@click.option(
+    "--wait",
+    type=click.FloatRange(1, 86400),
+    default=60,
+    metavar="SECONDS",
+    show_default=True,
+    help="How long a worker has to start one of the app's jobs.",
+)
 @options.as_json
-def run(job: str, force: bool, dry_run: bool, as_json: bool) -> None:
-    """Run reconcile or a check, here and now.
+def run(job: str, force: bool, dry_run: bool, wait: float, as_json: bool) -> None:
+    """Run a job now, and show its outcome.
 
-    JOB is `reconcile` or a check's name. It takes the same claim as a replica would, so it is
+    Reconcile and the checks run here, and the app's own jobs on a worker. A job with windows is
     skipped if this window's run is done or under way. Exits 0 if it ran or was skipped.
     """
-    settings = options.start(tell_outages=True).settings
-    check = _check_named(job, settings)
+    runtime = options.start(tell_outages=True)
+    settings = runtime.settings
+    check = next((n for n in (job, job.removeprefix("checks.")) if n in settings.checks), None)
+    if not check and job not in ("reconcile", "reconcile.run"):
+        if dry_run:
+            raise Mistake(f"--dry-run is for reconcile and the checks{_hint(job, settings)}")
+        _run_on_a_worker(runtime, job, force, wait, as_json)
+        return
     with _one_message():
         if not dry_run:
             _show(_run_check(check, settings, force) if check else _pass(settings, force), as_json)
@@ -81,12 +98,16 @@ def resume(job: str, as_json: bool) -> None:
 
 
 def _switch(job: str, outcome: str, as_json: bool) -> None:
-    ledger = options.start().ledger
-    from onebeat.jobs import report
+    runtime = options.start()
+    from onebeat.jobs import control
 
-    change = report.pause if outcome == "paused" else report.resume
+    now = runtime.redis.fresh_now()
     with refusing(LookupError):
-        names = ledger.write(lambda db: change(db, job))
+        names = runtime.ledger.write(
+            lambda db: (
+                control.pause(db, job) if outcome == "paused" else control.resume(db, job, now)
+            )
+        )
     if as_json:
         terminal.show_json({"outcome": outcome, "jobs": names})
     else:
@@ -94,18 +115,39 @@ def _switch(job: str, outcome: str, as_json: bool) -> None:
             terminal.say(f"{outcome.capitalize()} {name}.")
 
 
-def _check_named(job: str, settings: "Settings") -> str | None:
-    """The check that `job` means, or None if it means reconcile."""
+def _hint(job: str, settings: "Settings", otherwise: str = "") -> str:
     from onebeat.settings.sections import suggest
 
-    if job in ("reconcile", "reconcile.run"):
-        return None
-    for name in (job, job.removeprefix("checks.")):
-        if name in settings.checks:
-            return name
     known = ["reconcile"] * (settings.reconcile is not None) + list(settings.checks)
-    hint = suggest(job, known) or f"; the settings have {', '.join(known[:20]) or 'none'}"
-    raise Mistake(f"there is no job named {job!r:.100} among reconcile and the checks{hint}")
+    return (
+        suggest(job, known) or otherwise or f"; the settings have {', '.join(known[:20]) or 'none'}"
+    )
+
+
+def _run_on_a_worker(runtime: "Runtime", job: str, force: bool, wait: float, as_json: bool) -> None:
+    from onebeat.durations import spell
+    from onebeat.jobs import launch
+
+    try:
+        owed = launch.start(runtime, job, force, wait)
+    except launch.NoSuchJob as error:
+        hint = _hint(job, runtime.settings, error.hint)
+        raise Mistake(f"there is no job named {job!r:.100}{hint}") from None
+    except LookupError as error:
+        raise Mistake(error) from None
+    tell = None if as_json else lambda state: terminal.say(f"{state.capitalize()}...")
+    run = launch.wait(runtime, owed, tell)
+    if as_json:
+        terminal.show_json(run)
+    elif run.outcome == "skipped":
+        _show({"outcome": "skipped", "reason": run.error}, as_json)
+    elif run.outcome == "succeeded":
+        terminal.say(f"{run.job} succeeded on {run.worker} in {spell(run.duration or 0)}.")
+    elif run.outcome == "sent":
+        terminal.say(f"{run.job} went to a worker that reports no outcome.")
+    if run.outcome not in ("succeeded", "skipped", "sent"):
+        where = f" on {run.worker}" if run.worker else ""
+        raise Failure(f"{run.job} {run.outcome}{where}" + (f": {run.error}" if run.error else ""))
 
 
 @contextlib.contextmanager

@@ -115,12 +115,19 @@ def _jobs(jobs: "list[JobStatus]", limit: int, now: float) -> None:
             job.state,
             relative(job.last_success, now),
             relative(job.next_due, now),
-            job.error,
+            _trouble(job, now),
         )
         for job in jobs
     ]
     headings = "JOB", "SCHEDULE", "STATE", "LAST SUCCESS", "NEXT DUE", "ERROR"
     table(headings, rows, "No beat has scheduled one yet.")
+
+
+def _trouble(job: "JobStatus", now: float) -> str | None:
+    if job.failures > 1 and job.failing_since:
+        first = relative(job.failing_since, now)
+        return f"{job.failures:,} failures in a row, the first {first}: {job.error}"
+    return job.error
 
 
 def _firing(firing: "Firing", now: float) -> None:

@@ -18,12 +18,13 @@ from onebeat.durations import spell
 _UNSAFE = re.compile("[\x00-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
 _WIDEST_CELL = 60
 _GAP = "  "
+_JOB_TROUBLES = "failed", "failing", "crashed", "timed out", "in doubt", "overdue", "stuck"
 _COLOURS = {
     word: colour
     for colour, words in {
-        "red": ("P0", "down", "failed", "crashed", "timed out", "in doubt", "overdue", "refused"),
+        "red": ("P0", "down", "refused", *_JOB_TROUBLES),
         "yellow": ("P1", "warning", "paused", "attempt failed", "conflict", "stopped"),
-        "green": ("ok", "up", "ran", "delivered", "digested", "resolved", "written"),
+        "green": ("ok", "up", "succeeded", "delivered", "digested", "resolved", "written"),
     }.items()
     for word in words
 }

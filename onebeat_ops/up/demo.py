@@ -126,7 +126,7 @@ class Demo:
 
         def finished() -> list[report.RunStatus]:
             runs = reversed(ledger.read(lambda db: report.runs(db, job)))
-            return [run for run in runs if run.started_at > since and run.outcome == "ran"]
+            return [run for run in runs if run.started_at > since and run.outcome == "succeeded"]
 
         self._wait(lambda: len(finished()) >= count and until(), f"a run of {job}")
         return finished()

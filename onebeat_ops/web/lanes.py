@@ -29,6 +29,7 @@ class Lanes:
 
 def lay_out(runs: Sequence[RunStatus], next_due: float | None, now: float) -> Lanes:
     """`runs` are the newest first."""
+    runs = [run for run in runs if run.replica]  # One that is still queued is on no replica yet.
     if not runs:
         return Lanes(0, {})
     dues = sorted({run.window for run in runs} | ({next_due} if next_due else set()))

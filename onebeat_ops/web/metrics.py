@@ -72,6 +72,7 @@ def _of_jobs(jobs: list[JobStatus]) -> Iterator[Metric]:
         ("last_success_timestamp_seconds", "Its last success.", [j.last_success for j in jobs]),
         ("next_due_timestamp_seconds", "Its next due time.", [j.next_due for j in jobs]),
         ("failures", "Its failures in a row.", [j.failures for j in jobs]),
+        ("failing_since_timestamp_seconds", "The first of them.", [j.failing_since for j in jobs]),
         ("overdue", "Whether it is overdue.", [j.state == "overdue" for j in jobs]),
         ("paused", "Whether it is paused.", [j.paused for j in jobs]),
     ):

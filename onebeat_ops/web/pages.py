@@ -17,10 +17,10 @@ from onebeat_ops.web import lanes
 _LISTED = 30
 _EARLIER = 5
 _TONES = {
-    "good": ("ok", "ran", "sent", "delivered", "digested", "resolved"),
-    "busy": ("running", "accepted"),
-    "warn": ("pending", "attempt failed", "in doubt", "firing"),
-    "bad": ("failed", "crashed", "timed out", "overdue"),
+    "good": ("ok", "succeeded", "delivered", "digested", "resolved"),
+    "busy": ("queued", "running", "retrying", "accepted"),
+    "warn": ("pending", "attempt failed", "in doubt", "unknown", "expired", "firing"),
+    "bad": ("failed", "failing", "stuck", "crashed", "timed out", "overdue"),
 }
 _TONE_OF = {word: tone for tone, words in _TONES.items() for word in words}
 

@@ -4,7 +4,7 @@ import json
 import textwrap
 
 from onebeat import runtime
-from onebeat.jobs import report
+from onebeat.jobs import report, sightings
 from tests.rig import wait_for
 
 HEAD = """
@@ -29,6 +29,20 @@ def note(event, **more):
     line = dict(event=event, at=true_time(), pid=os.getpid(), **more)
     with open("notes.jsonl", "a") as notes:
         notes.write(json.dumps(line) + "\\n")
+"""
+
+# With this, an entry made by `once` is due when the first beat starts, and not again for years.
+ONCE = """
+    onebeat.install(app)
+    from onebeat.jobs import entries
+    DECADE = 3650 * 86400
+    YEARS = entries.Interval(DECADE).words
+    entries.Entry.starts_at_once = property(lambda self: self.schedule.words == YEARS)
+    app.conf.beat_schedule = {}
+
+    def once(task, name=None, args=(), **options):
+        entry = {"task": f"tasks.{task}", "schedule": DECADE, "args": args, "options": options}
+        app.conf.beat_schedule[name or task] = entry
 """
 
 
@@ -61,6 +75,15 @@ def assert_tiled(notes: list[dict]) -> None:
 def runs(job: str | None = None) -> list[report.RunStatus]:
     """The runs in the active site's ledger, oldest first."""
     return runtime.current().ledger.read(lambda db: report.runs(db, job, 100_000))[::-1]
+
+
+def outcomes(job: str) -> list[str]:
+    return [run.outcome for run in runs(job)]
+
+
+def wait_for_a_claiming_worker(queue: str = "celery") -> None:
+    ledger, now = runtime.current().ledger, runtime.current().redis.now
+    wait_for(lambda: ledger.read(lambda db: sightings.recent(db, now())).has_claiming_worker(queue))
 
 
 def statuses() -> dict[str, report.JobStatus]:

@@ -5,6 +5,8 @@ import json
 from celery import Celery
 
 import onebeat
+from onebeat import runtime
+from onebeat.jobs import sightings
 from tests.rig import wait_for
 
 HOUR, DAY = 3600, 86400
@@ -34,7 +36,11 @@ class Shop:
     def start(self):
         self.beats.append(beat := onebeat.Scheduler(self.app))
         beat.tick()
-        wait_for(lambda: all(slot.since for slot in beat._beat._agenda.slots))
+        wait_for(beat._beat.sources[0].registered.is_set)
+
+    def claiming_worker(self, queue="celery"):
+        """Let the beats see such a worker, which takes no message."""
+        sightings.note_worker(runtime.current(), [queue])
 
     def stop(self):
         while self.beats:

@@ -6,6 +6,7 @@ from tests.jobs.project import assert_tiled, runs, statuses
 from tests.rig import RedisServer, holds_for, wait_for
 from tests.topologies.rabbitmq import rabbitmq
 
+WELL = {"queued", "running", "succeeded"}
 THREE_KINDS = """
     PERIOD = float(os.environ.get("PERIOD", 1))
 
@@ -76,7 +77,7 @@ def test_a_beat_that_is_told_to_stop_finishes_its_publish(project, site, redis_s
     beat = site.beat()
     shop.wait_for("publishing")
     beat.stop()
-    assert {run.outcome for run in runs()} == {"sent"}
+    assert {run.outcome for run in runs()} == {"queued"}
     assert redis_server.client.llen("celery") == len(runs())
 
 
@@ -119,7 +120,7 @@ def test_a_rolling_deploy_with_a_new_schedule_misses_no_window_and_repeats_none(
         assert wanted <= {note["end"] for note in shop.notes(event)}
     sent = [run.window for run in runs("plain")]
     assert wanted <= set(sent) and len(sent) == len(set(sent))
-    assert {run.outcome for run in runs("plain")} <= {"sent", "running"}
+    assert {run.outcome for run in runs("plain")} <= WELL
 
 
 def test_a_killed_beat_is_not_missed_and_redis_can_restart_under_the_other(
@@ -157,7 +158,7 @@ def test_a_killed_workers_safe_job_is_retaken_and_its_unsafe_one_is_not(project,
     doomed.kill()
     site.write("go-on", "")
     shop.wait_for("safe ended", timeout=25)
-    wait_for(lambda: [run.outcome for run in runs("tasks.safe")] == ["crashed", "ran"])
+    wait_for(lambda: [run.outcome for run in runs("tasks.safe")] == ["crashed", "succeeded"])
     wait_for(lambda: statuses()["tasks.meter"].state == "crashed")
     assert "skipped" in site.python("import tasks; print(tasks.meter())").stdout
     assert len(shop.notes("meter")) == 1
@@ -233,10 +234,10 @@ def test_on_rabbitmq_a_dead_broker_leaves_no_plain_task_in_doubt(project, site, 
         site.activate()
         _, beat = site.worker(), site.beat()
         shop.wait_for("plain", after=time.time())
-        wait_for(lambda: runs("plain")[-1].outcome == "sent")
+        wait_for(lambda: runs("plain")[-1].outcome == "succeeded")
         broker.kill()
         assert shop.wait_for("safe", 2, after=time.time())[-1]["pid"] == beat.pid
-        assert {run.outcome for run in runs("plain")} <= {"sent", "running"}
+        assert {run.outcome for run in runs("plain")} <= WELL
 
 
 def test_a_django_project_needs_no_settings_file_and_may_embed_beat(project, site, redis_server):

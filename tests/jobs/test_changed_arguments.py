@@ -4,8 +4,7 @@ import pytest
 
 import onebeat
 from onebeat import runtime
-from onebeat.jobs import records, report, rules
-from tests.jobs.project import runs
+from onebeat.jobs import control
 from tests.jobs.shop import HOUR
 
 
@@ -67,20 +66,6 @@ def test_entries_of_one_schedule_never_share_their_windows(deploy, bill):
 
 def test_a_pause_outlasts_the_change(deploy, bill):
     deploy(meter=100)
-    runtime.current().ledger.write(lambda db: report.pause(db, "meter"))
+    runtime.current().ledger.write(lambda db: control.pause(db, "meter"))
     deploy(meter=200)
     assert bill(1, 200) == [None]
-
-
-def test_a_window_that_is_given_back_is_given_back_for_both(deploy, bill, shop, clock):
-    deploy(meter=100)
-    bill(1, 100)
-    deploy(meter=200)
-    name = shop.app.tasks["meter"].job_name([200], {})
-    due, ledger = clock.hour + 2 * HOUR, runtime.current().ledger
-    job = rules.Facts(name, "meter", shop.app.tasks["meter"].own_schedule.text, rules.UNSAFE)
-    run = rules.Run(name, due, "in doubt", due, 0, "a replica")
-    ledger.write(lambda db: records.begin(db, [(job, run)], rules.Ask()))
-    ledger.write(lambda db: records.withdraw(db, [run]))
-    assert bill(2, 200) == [(1, 2)]
-    assert len(runs()) == 2

@@ -8,9 +8,9 @@ from dataclasses import replace
 import pytest
 
 from onebeat import runtime
-from onebeat.jobs import Job, current_window, report, rules, run, troubles
-from onebeat.jobs.report import prune
-from onebeat.jobs.running import run_window
+from onebeat.jobs import Job, control, current_window, model, rules, run, troubles
+from onebeat.jobs.control import prune
+from onebeat.jobs.running import as_result, new_token, run_once, ticket_for
 from onebeat.jobs.schedules import Interval
 from onebeat.jobs.stores import Stores
 from tests.jobs.project import runs, statuses
@@ -50,6 +50,12 @@ def unsafe(work):
     return Job("meter", Interval(HOUR), work, safe_to_repeat=False)
 
 
+def run_window(job, woken_for=0):
+    """As a message does, and not an operator."""
+    start = model.Start(ticket_for(job)._replace(due=woken_for), new_token())
+    return as_result(run_once(start, lambda attempt: attempt.perform(job)))
+
+
 def reason(outcome):
     assert next(iter(outcome.items())) == ("outcome", "skipped")
     return outcome["reason"]
@@ -66,7 +72,7 @@ def test_a_run_is_in_the_ledger(any_site, safe, clock):
     outcome = run(safe)
     assert list(outcome) == ["outcome", "window", "rows"]
     [record] = runs()
-    assert (record.job, record.window, record.outcome) == ("tidy", clock.hour, "ran")
+    assert (record.job, record.window, record.outcome) == ("tidy", clock.hour, "succeeded")
     assert record.replica == runtime.current().replica
     assert record.duration >= 0 and record.figures == {"rows": 3}
     assert statuses()["tidy"].state == "ok"
@@ -130,7 +136,7 @@ def test_without_the_ledger_a_safe_job_runs_and_is_recorded_later(
     assert "ledger is unavailable" in reason(run(unsafe))
     postgres_proxy.resume()
     wait_for(lambda: runtime.current().ledger.up and runs("tidy"))
-    assert [record.outcome for record in runs("tidy")] == ["ran"]
+    assert [record.outcome for record in runs("tidy")] == ["succeeded"]
     assert run(unsafe)["outcome"] == "ran"
 
 
@@ -155,7 +161,7 @@ def test_a_failure_that_is_recorded_late_is_still_reported(site, postgres_proxy,
     wait_for(lambda: current.ledger.up and runs("meter")[0].outcome == "failed")
     assert run(unsafe)["outcome"] == "ran"
     found = current.ledger.read(lambda db: troubles.find(db, current.redis.now()))
-    assert [trouble for trouble, _ in found] == [rules.FAILED]
+    assert [trouble.kind for trouble in found] == ["failed"]
 
 
 def test_a_failed_safe_job_backs_off_longer_each_time(safe, work, clock):
@@ -170,6 +176,24 @@ def test_a_failed_safe_job_backs_off_longer_each_time(safe, work, clock):
     work.error = None
     assert run(safe)["outcome"] == "ran"  # An operator who has mended it need not wait.
     assert len(set(work.spans)) == 1
+
+
+def test_a_safe_jobs_span_starts_at_its_last_success(safe, work, clock, redis_server):
+    run(safe)
+    work.error = RuntimeError("no luck")
+    for hour in (1, 2):
+        clock.set(hour * HOUR + 1)
+        with pytest.raises(RuntimeError):
+            run(safe)
+    status = statuses()["tidy"]
+    assert (status.state, status.failures) == ("failing", 2)
+    assert status.failing_since == pytest.approx(clock.hour + HOUR + 1, abs=30)
+    assert "RuntimeError: no luck" in runs()[-1].traceback
+    redis_server.wipe()
+    work.error = None
+    clock.set(3 * HOUR + 1)
+    run(safe)
+    assert work.spans[-1] == (clock.hour, clock.hour + 3 * HOUR)
 
 
 def test_a_failed_unsafe_job_is_not_repeated(unsafe, work, redis_server):
@@ -229,14 +253,14 @@ def test_a_paused_job_runs_only_by_force(safe, clock):
     ledger = runtime.current().ledger
     run(safe)
     clock.set(HOUR)
-    assert ledger.write(lambda db: report.pause(db, "tidy")) == ["tidy"]
+    assert ledger.write(lambda db: control.pause(db, "tidy")) == ["tidy"]
     assert reason(run(safe)) == rules.PAUSED
     assert run(safe, force=True)["outcome"] == "ran"
-    ledger.write(lambda db: report.resume(db, "tidy"))
+    ledger.write(lambda db: control.resume(db, "tidy", clock.hour))
     clock.set(2 * HOUR)
     assert run(safe)["outcome"] == "ran"
     with pytest.raises(LookupError, match="did you mean tidy"):
-        ledger.write(lambda db: report.pause(db, "tidi"))
+        ledger.write(lambda db: control.pause(db, "tidi"))
 
 
 def test_pruning_removes_old_runs_and_reopens_no_window(any_site, unsafe, clock, redis_server):

@@ -7,11 +7,12 @@ from datetime import timedelta
 import pytest
 from celery.beat import BeatLazyFunc
 from celery.schedules import crontab
-from kombu.transport.redis import PublishBatch
+from kombu import Producer
+from kombu.exceptions import OperationalError
 
 import onebeat
 from onebeat import runtime
-from onebeat.jobs import report
+from onebeat.jobs import control, publishing
 from tests.jobs.project import runs
 from tests.jobs.shop import DAY, HOUR, idle
 from tests.rig import RedisServer, wait_for
@@ -39,7 +40,7 @@ def test_an_entry_is_published_once_with_its_arguments_and_options(any_site, sho
     )
     assert headers["expires"]
     assert [each["headers"]["task"] for each in shop.messages()] == ["other.service"]
-    assert [(run.window, run.outcome) for run in runs("bill")] == [(clock.hour + HOUR, "sent")]
+    assert [(run.window, run.outcome) for run in runs("bill")] == [(clock.hour + HOUR, "queued")]
 
 
 def test_adopting_in_the_afternoon_does_not_repeat_the_mornings_billing(shop, clock):
@@ -84,7 +85,10 @@ def test_downtime_is_caught_up_by_one_run_unless_the_entry_bounds_it(shop, clock
     shop.start()
     clock.set(5 * HOUR + 660)
     assert len(shop.messages()) == 2
-    assert {run.job for run in runs()} == {"unbounded", "within"}
+    assert {run.job: run.outcome for run in runs()} == {
+        **dict.fromkeys(["unbounded", "within"], "queued"),
+        **dict.fromkeys(["expired", "deadline"], "expired"),
+    }
 
 
 @pytest.mark.parametrize("ran_today", [True, False])
@@ -113,7 +117,7 @@ def test_a_stepping_clock_brings_no_burst_and_no_window_twice(shop, clock, redis
     assert len(shop.messages()) == 3
 
 
-def test_a_refused_publish_gives_the_window_back(shop, clock, tmp_path):
+def test_a_refused_publish_leaves_the_run_owed(shop, clock, tmp_path):
     with RedisServer(tmp_path / "broker") as broker:
         shop.app.conf.broker_url, shop.broker = broker.url, broker
         shop.add("bill", HOUR)
@@ -123,10 +127,10 @@ def test_a_refused_publish_gives_the_window_back(shop, clock, tmp_path):
         broker.kill()
         clock.set(2 * HOUR)
         shop.tick()
-        assert len(runs()) == 1
+        assert len(runs()) == 2
         broker.start()
         assert len(wait_for(shop.messages)) == 1
-    assert [run.outcome for run in runs()] == ["sent", "sent"]
+    wait_for(lambda: [run.outcome for run in runs()] == ["in doubt", "queued"])
 
 
 def test_a_safe_job_runs_in_beat_when_the_broker_dies_with_its_message(shop, clock):
@@ -141,26 +145,28 @@ def test_a_safe_job_runs_in_beat_when_the_broker_dies_with_its_message(shop, clo
     def ran_while_the_message_is_fresh():
         clock.set(64)
         shop.tick()
-        return [run.outcome for run in runs()] == ["ran"]
+        return [run.outcome for run in runs()] == ["succeeded"]
 
     wait_for(ran_while_the_message_is_fresh)
 
 
-def test_a_publish_in_doubt_is_recorded_and_not_repeated(shop, clock, monkeypatch):
-    flush = PublishBatch.flush
+def test_without_a_claiming_worker_a_publish_in_doubt_is_not_repeated(shop, clock, monkeypatch):
+    send = publishing._Batch._publish
 
-    def lose_the_reply(batch):
-        flush(batch)
-        raise ConnectionResetError
+    def lose_the_reply(batch, producer, body, **options):
+        send(batch, producer, body, **options)
+        raise OperationalError("the connection was reset")
 
+    monkeypatch.setattr(Producer, "supports_batch_publish", False, raising=False)
     shop.add("bill", HOUR)
     shop.start(), shop.start()
-    monkeypatch.setattr(PublishBatch, "flush", lose_the_reply)
+    monkeypatch.setattr(publishing._Batch, "_publish", lose_the_reply)
     clock.set(HOUR)
     shop.tick()
     clock.set(HOUR + 60)
     assert len(shop.messages()) == 1
-    assert [run.outcome for run in runs()] == ["in doubt"]
+    wait_for(lambda: [run.outcome for run in runs()] == ["in doubt"])
+    assert len(shop.messages()) == 1
 
 
 def test_one_entry_that_cannot_be_published_holds_up_no_other(shop, clock):
@@ -170,7 +176,11 @@ def test_one_entry_that_cannot_be_published_holds_up_no_other(shop, clock):
     shop.start()
     clock.set(HOUR)
     assert len(shop.messages()) == 1
-    assert {r.job: r.outcome for r in runs()} == {"bad": "failed", "lazy": "failed", "good": "sent"}
+    assert {r.job: r.outcome for r in runs()} == {
+        "bad": "failed",
+        "lazy": "failed",
+        "good": "queued",
+    }
 
 
 def test_a_thousand_entries_are_each_published_once_by_two_beats(any_site, shop, clock):
@@ -187,8 +197,8 @@ def test_a_paused_entry_is_not_published_until_it_is_resumed(shop, clock):
     shop.add("nightly", HOUR)
     shop.start()
     ledger = runtime.current().ledger
-    ledger.write(lambda db: report.pause(db, "nightly"))
+    ledger.write(lambda db: control.pause(db, "nightly"))
     clock.set(HOUR)
     assert shop.messages() == []
-    ledger.write(lambda db: report.resume(db, "nightly"))
+    ledger.write(lambda db: control.resume(db, "nightly", clock.hour + HOUR))
     assert len(wait_for(shop.messages)) == 1

@@ -5,6 +5,7 @@ import time
 
 import pytest
 
+from onebeat.jobs import rules
 from tests.jobs.project import statuses
 from tests.rig import Receiver, holds_for, wait_for
 
@@ -13,9 +14,10 @@ INSTALLED = """
 
     # The same rules, in less time.
     from alerts import watchdog
-    from onebeat.jobs import agenda, upkeep
+    from onebeat.jobs import app_schedule, rules
     watchdog._BELIEVE_BAD_AFTER, watchdog._BETWEEN_PINGS = 4, 0
-    agenda._GRACE, upkeep.SHORTEST_GRACE = (2, 2), 2
+    rules.SHORTEST_GRACE = rules.LONGEST_GRACE = 2
+    app_schedule.TOUCH_EVERY, app_schedule.RETIRE_AFTER = 1, 4
 
     def troubled():
         note("run")
@@ -26,7 +28,8 @@ INSTALLED = """
             os._exit(1)
 
     def schedule(name, safe=True, **options):
-        app.task(troubled, name=name, base=onebeat.WindowTask, safe_to_repeat=safe)
+        base = {} if safe is None else {"base": onebeat.WindowTask, "safe_to_repeat": safe}
+        app.task(troubled, name=name, **base)
         app.conf.beat_schedule[name] = {"task": name, "schedule": 1, "options": options}
 
     app.conf.beat_schedule = {}
@@ -40,31 +43,39 @@ def monitor(site):
         yield monitor
 
 
+@pytest.fixture
+def hasty(monkeypatch):
+    """This process, too, takes a job for overdue after 2 s."""
+    monkeypatch.setattr(rules, "SHORTEST_GRACE", 2)
+    monkeypatch.setattr(rules, "LONGEST_GRACE", 2)
+
+
 def told(receiver, kind, type="alert.firing"):
     return [alert["subject"] for alert in receiver.alerts(kind, type)]
 
 
 def test_a_job_that_keeps_failing_is_reported_once_and_resolved(project, site, receiver, monitor):
     jobs = "    schedule('tidy'), schedule('meter', safe=False), schedule('checks.disk')"
+    jobs += ", schedule('plain', safe=None)"
     project(INSTALLED + jobs)
     site.replicas(2)
     wait_for(lambda: monitor.requests, what="a heartbeat")
 
     fail = site.write("fail", "")
-    alerts = receiver.wait_for_alerts(3, "onebeat_job_failed")
+    alerts = receiver.wait_for_alerts(4, "onebeat_job_failed")
     assert all("the disk is full" in alert["body"] for alert in alerts)
     [meter] = [alert["body"] for alert in alerts if alert["subject"] == "meter"]
     assert re.search(r"\d UTC to .*\d UTC will not be repeated", meter)
     quiet_from = time.time() + 1
-    everyone = ["checks.disk", "meter", "tidy"]  # The first only has a name like a check's.
+    everyone = ["checks.disk", "meter", "plain", "tidy"]  # The first is only named like a check.
     holds_for(lambda: sorted(told(receiver, "onebeat_job_failed")) == everyone, 5)
     assert monitor.requests[-1].time < quiet_from
 
     pings = len(monitor.requests)
     fail.unlink()
-    receiver.wait_for_alerts(3, "onebeat_job_failed", "alert.resolved")
+    receiver.wait_for_alerts(4, "onebeat_job_failed", "alert.resolved")
     wait_for(lambda: len(monitor.requests) > pings, what="the heartbeat's return")
-    assert len(told(receiver, "onebeat_job_failed")) == 3
+    assert len(told(receiver, "onebeat_job_failed")) == 4
 
 
 def test_a_crash_is_reported_though_the_job_is_retaken_at_once(project, site, receiver):
@@ -78,9 +89,7 @@ def test_a_crash_is_reported_though_the_job_is_retaken_at_once(project, site, re
 @pytest.mark.parametrize(("kind", "limit"), [("timed_out", 2), ("stuck", None)])
 def test_a_run_that_hangs_is_reported(project, site, receiver, kind, limit):
     project(f"""{INSTALLED}
-    import time
-    from onebeat.jobs import troubles
-    troubles._STUCK_AFTER = 2 if {limit} is None else 900
+    rules.STUCK_AFTER = 2 if {limit} is None else 900
 
     @app.task(name="hangs", base=onebeat.WindowTask, safe_to_repeat=True, time_limit={limit})
     def hangs():
@@ -93,8 +102,8 @@ def test_a_run_that_hangs_is_reported(project, site, receiver, kind, limit):
     assert receiver.wait_for_alerts(1, f"onebeat_job_{kind}", timeout=45)[0]["subject"] == "hangs"
 
 
-def test_no_worker_is_one_alert_and_an_unserved_queue_is_overdue(project, site, receiver):
-    project(INSTALLED + "    schedule('tidy'), schedule('stranded', queue='forgotten')")
+def test_no_worker_is_one_alert_and_an_unserved_queue_is_overdue(project, site, receiver, hasty):
+    project(INSTALLED + "    schedule('tidy'), schedule('stranded', None, queue='forgotten')")
     site.activate()
     site.beat(), site.beat()
     receiver.wait_for_alerts(1, "onebeat_no_worker")
@@ -103,7 +112,8 @@ def test_no_worker_is_one_alert_and_an_unserved_queue_is_overdue(project, site, 
 
     site.worker()
     receiver.wait_for_alerts(1, "onebeat_no_worker", "alert.resolved")
-    receiver.wait_for_alerts(1, "onebeat_job_overdue")
+    [alert] = receiver.wait_for_alerts(1, "onebeat_job_overdue")
+    assert "no worker on its queue, forgotten" in alert["body"]
     site.worker("-Q", "forgotten")
     receiver.wait_for_alerts(1, "onebeat_job_overdue", "alert.resolved")
     assert told(receiver, "onebeat_job_overdue") == ["stranded"]
@@ -120,30 +130,39 @@ def test_replicas_on_different_ledgers_are_reported(project, site, receiver):
     receiver.wait_for_alerts(1, "onebeat_split_ledger", "alert.resolved")
 
 
-def test_a_beat_killed_while_publishing_is_reported_and_not_repeated(project, site, receiver):
-    shop = project(
-        INSTALLED
-        + """
-    from celery.beat import BeatLazyFunc
-
+def test_a_job_is_overdue_behind_others_and_when_nothing_is_alive(project, site, receiver, hasty):
+    project(f"""{INSTALLED}
     @app.task
-    def bill(_):
-        note("bill")
+    def hogs():
+        while not os.path.exists("go-on"):
+            time.sleep(0.05)
 
-    die = BeatLazyFunc(os._exit, 1) if os.environ.get("DOOMED") else None
-    period = os.environ["PERIOD"]
-    app.add_periodic_task(float(period), bill.s(), args=[die], name="bill")
-    """
-    )
-    # A period whose seventh multiple is a few seconds away, and whose eighth is years off.
-    due = int(time.time()) + 12
-    site.env["PERIOD"] = str(due // 7 + 1)
-    doomed = site.beat(env={"DOOMED": "1"})
-    site.worker()
-    doomed.wait(40)
-    site.beat()
-    assert receiver.wait_for_alerts(1, "onebeat_job_in_doubt")[0]["subject"] == "bill"
-    assert shop.notes("bill") == []
+    schedule("plain", safe=None)
+    """)
+    site.activate()
+    worker = site.worker(concurrency=1)
+    site.python("import tasks; tasks.hogs.delay()")
+    beat = site.beat()
+    [alert] = receiver.wait_for_alerts(1, "onebeat_job_overdue")
+    assert "waiting behind other tasks" in alert["body"]
+    site.write("go-on", "")
+    receiver.wait_for_alerts(1, "onebeat_job_overdue", "alert.resolved")
+    beat.stop()
+    wait_for(lambda: "not published" in str(statuses()["plain"].error))
+    worker.kill()
+    assert statuses()["plain"].state == "overdue"
+
+
+def test_a_removed_entry_is_retired_and_its_alert_resolved(project, site, receiver):
+    project(INSTALLED + "    os.environ.get('REMOVED') or schedule('plain', safe=None)")
+    site.activate()
+    site.write("fail", "")
+    _, old, _ = site.worker(), site.beat(), site.beat(env={"REMOVED": "1"})
+    receiver.wait_for_alerts(1, "onebeat_job_failed")
+    holds_for(lambda: statuses()["plain"].state == "failing", 7, "a beat having the entry")
+    old.stop()
+    receiver.wait_for_alerts(1, "onebeat_job_failed", "alert.resolved")
+    assert (statuses()["plain"].state, statuses()["plain"].next_due) == ("unscheduled", None)
 
 
 def test_with_no_channel_the_heartbeat_is_still_pinged(project, site, monitor):

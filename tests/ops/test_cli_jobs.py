@@ -71,7 +71,7 @@ def test_a_check_that_fails_is_one_line_and_shows_in_status(credits):
     done = credits.onebeat("run", "low_credits", check=False)
     [message] = done.stderr.splitlines()
     assert done.returncode == 1 and "no such table: absent" in message
-    assert "The job checks.low_credits: failed" in credits.onebeat("status").stdout
+    assert "The job checks.low_credits: failing" in credits.onebeat("status").stdout
 
 
 def test_a_dry_run_shows_the_diff_and_a_run_writes_it(world):

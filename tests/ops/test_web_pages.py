@@ -111,7 +111,7 @@ def test_a_wall_keeps_current_and_says_when_it_is_not(server, page):
 
 
 def _run(window, replica):
-    return RunStatus("job", window, window - 60, replica, window, 1, "ran", None, {})
+    return RunStatus("job", window, window - 60, replica, window, 1, "succeeded", None, {})
 
 
 def test_each_window_is_drawn_in_its_replicas_lane_and_a_missed_one_is_a_gap():

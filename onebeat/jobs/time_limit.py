@@ -1,14 +1,12 @@
-"""The thread beside a run: it renews the lease, and ends a run that passes its time limit."""
+"""A WindowTask's time limit, also where Celery has none: in beat, and in thread and solo pools."""
 
 import ctypes
-import math
 import threading
 import time
 from collections.abc import Callable
 from typing import TypeVar
 
-from onebeat import durations
-from onebeat.jobs.rules import RENEWAL
+from onebeat import durations, threads
 
 T = TypeVar("T")
 
@@ -20,24 +18,23 @@ class Overrun(BaseException):
     """Raised inside a run at its time limit. Not an Exception, so that no retry loop eats it."""
 
 
-class Keeper:
-    def __init__(
-        self, limit: float | None, renew: Callable[[], None], give_up: Callable[[str], object]
-    ) -> None:
+class TimeLimit:
+    def __init__(self, limit: float | None, since: float, give_up: Callable[[str], object]) -> None:
+        """`since` is on the monotonic clock. `give_up` is called from another thread."""
         self.overran: str | None = None
-        self._limit, self._renew, self._give_up = limit or math.inf, renew, give_up
+        self._limit, self._since, self._give_up = limit, since, give_up
         self._runner = ctypes.c_ulong(threading.get_ident())
         self._lock = threading.Lock()
         self._ended = threading.Event()
-        # From now, as the pool counts it, and not from when the window has been claimed.
-        self._deadline = time.monotonic() + max(self._limit - _HEAD_START, self._limit * 0.75)
 
-    def keep(self, work: Callable[[], T]) -> T:
+    def enforce(self, work: Callable[[], T]) -> T:
         """What `work` returns. Raises TimeoutError if it had to be interrupted."""
-        thread = threading.Thread(target=self._watch, name="onebeat-keeper", daemon=True)
+        if not self._limit:
+            return work()
+        thread = None
         try:
             try:
-                thread.start()
+                thread = threads.spawn("time-limit", self._watch, self._limit)
                 return work()
             finally:
                 with self._lock:
@@ -48,18 +45,20 @@ class Keeper:
             raise TimeoutError(self.overran) from None
         finally:
             self._ended.set()
-            thread.join()
+            if thread:
+                thread.join()
 
-    def _watch(self) -> None:
-        while (left := self._deadline - time.monotonic()) > 0:
-            if self._ended.wait(min(RENEWAL, left)):
-                return
-            if left > RENEWAL:
-                self._renew()
+    def _watch(self, limit: float) -> None:
+        deadline = self._since + max(limit - _HEAD_START, limit * 0.75)
+        self._ended.wait(deadline - time.monotonic())
         with self._lock:
             if self._ended.is_set():
                 return
-            self.overran = f"it ran past its time limit of {durations.spell(self._limit)}"
+            self.overran = past(limit)
             # A run that is blocked in a system call meets this when the call returns.
             ctypes.pythonapi.PyThreadState_SetAsyncExc(self._runner, ctypes.py_object(Overrun))
         self._give_up(self.overran)
+
+
+def past(limit: float) -> str:
+    return f"it ran past its time limit of {durations.spell(limit)}"

@@ -1,0 +1,54 @@
+"""What the ledger has seen lately: claiming workers by queue, and replicas with other ledgers.
+
+They are kept in the ledger because they must outlast a wipe of Redis, and because a worker that
+is seen there is known to share it.
+"""
+
+from collections.abc import Iterable
+from typing import NamedTuple
+
+import sqlalchemy as sa
+
+from onebeat import presence
+from onebeat.jobs.tables import sightings
+from onebeat.ledger.prepared import Prepared
+from onebeat.ledger.schema import replace
+from onebeat.runtime import Runtime
+
+EVERY = 5.0
+ALIVE_FOR = 3 * EVERY
+REMEMBERED_FOR = 600.0
+
+_OTHER_LEDGER, _QUEUE = "other ledger", "queue "
+_NOTE = Prepared(lambda dialect: replace(dialect, sightings))
+_RECENT = Prepared(sa.select(sightings).where(sightings.c.seen_at > sa.bindparam("since")))
+
+
+class Sightings(NamedTuple):
+    seen_at: dict[str, float]
+
+    @property
+    def split_ledger(self) -> bool:
+        return _OTHER_LEDGER in self.seen_at
+
+    def has_claiming_worker(self, queue: str, since: float = 0) -> bool:
+        return self.seen_at.get(_QUEUE + queue, -1) >= since
+
+
+def recent(db: sa.Connection, now: float) -> Sightings:
+    return Sightings(dict(_RECENT.rows(db, {"since": now - REMEMBERED_FOR})))
+
+
+def note_worker(runtime: Runtime, queues: Iterable[str]) -> None:
+    _note(runtime, [_QUEUE + queue for queue in queues])
+
+
+def note_other_ledgers(runtime: Runtime) -> None:
+    ledgers = {each.ledger for each in presence.processes(runtime) if each.alive and each.ledger}
+    if runtime.ledger.known_as and ledgers - {runtime.ledger.known_as}:
+        _note(runtime, [_OTHER_LEDGER])
+
+
+def _note(runtime: Runtime, names: list[str]) -> None:
+    rows = [{"name": name, "seen_at": runtime.redis.now()} for name in sorted(names)]
+    runtime.ledger.write(lambda db: _NOTE.run(db, *rows))
