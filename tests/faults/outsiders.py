@@ -48,15 +48,15 @@ def add_later_silences(site: Site, start: float, seconds: int) -> list[Silence]:
     return silences
 
 
-def add_silence(site: Site, group: int) -> Silence:
+def add_silence(site: Site, group: int, lasts: float = plan.SILENCE_FOR) -> Silence:
     asked = time.time()
     done = site.onebeat(
         *("silence", "add", plan.QUIET, "--label", f"group={group}"),
-        *("--for", plan.SILENCE_FOR, "--reason", "a trial", "--json"),
+        *("--for", lasts, "--reason", "a trial", "--json"),
         check=False,
         env={"PROCESS": "operator"},
     )
     assert done.returncode in (0, 1), done.stderr
     answered, is_sure = time.time(), done.returncode == 0
-    ends = json.loads(done.stdout)["ends_at"] if is_sure else answered + plan.SILENCE_FOR
+    ends = json.loads(done.stdout)["ends_at"] if is_sure else answered + lasts
     return Silence(str(group), asked, answered, ends, is_sure)

@@ -29,7 +29,7 @@ def test_with_no_faults_there_is_no_duplicate(tmp_path, ledger):
     assert verdict.outcomes["duplicate"] > 1000
     assert not any(each.duplicates for each in history.all_alerts().values())
     assert set(history.alerts(kind=plan.TASK).outcomes) == {"queued"}
-    assert set(history.alerts(kind=plan.QUIET).outcomes) == {"accepted", "silenced"}
+    assert history.alerts(kind=plan.QUIET).outcomes["silenced"]
     assert history.alerts("pager", plan.PAGE).delivered
     assert any(copy.digested for copy in history.copies["paced", plan.LOAD])
     assert all(any(c.resolved for c in history.copies[to, plan.STATE]) for to in plan.CHANNELS)

@@ -71,7 +71,8 @@ def run(
 ) -> History:
     with Stage(folder, postgres_url) as stage:
         stage.start(seed, seconds)
-        silences = [outsiders.add_silence(stage.site, 0)]
+        # The first group is silenced throughout, however slowly the callers begin.
+        silences = [outsiders.add_silence(stage.site, 0, seconds + _LONGEST_DRAIN)]
         began = time.time()
         (folder / "starting").write_text(str(began))
         (folder / "starting").rename(folder / "start")
