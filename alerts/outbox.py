@@ -143,4 +143,11 @@ class Outbox:
         if not active:
             self._unsilenced_until = time.monotonic() + _UNSILENCED_FOR
             return drafts
-        return [each._replace(silence=silences.holding(each.message, active)) for each in drafts]
+        # A Prometheus alert still opens its incident, which can then inhibit others, end, or be
+        # sent as the silence ends. The dispatcher holds its deliveries.
+        return [
+            each
+            if each.source and each.source.sends_once
+            else each._replace(silence=silences.holding(each.message, active))
+            for each in drafts
+        ]

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 
 import sqlalchemy as sa
 
+from alerts.incidents import CHECK
 from alerts.message import Message
 from alerts.policy import RETRY_FOR, PendingDelivery
 from alerts.silences import Silence
@@ -37,14 +38,18 @@ def mute(
 ) -> None:
     """Hold back each (delivery, id of what mutes it, why, whether that is a silence).
 
-    A silence cancels an alert, but postpones a reminder or a step. An incident postpones all.
+    A silence cancels an alert, but postpones a reminder, a step, or an alert from Prometheus. An
+    incident postpones all.
     """
     keys = [each.message.key for each, *_ in muted]
     admission.lock_windows(db, keys)
     latest, noted = incidents.latest(db, keys), []
     batches = defaultdict(list)
     for each, holder, why, by_silence in muted:
-        batches[holder, why, by_silence and each.message.event == "firing"].append(each)
+        incident = latest.get(each.message.key)
+        is_posted = incident is not None and incident.source not in (None, CHECK)
+        is_final = by_silence and each.message.event == "firing" and not is_posted
+        batches[holder, why, is_final].append(each)
     for (holder, why, is_final), batch in batches.items():
         ids = [each.id for each in batch]
         if not is_final:

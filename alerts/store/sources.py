@@ -7,7 +7,7 @@ import sqlalchemy as sa
 from alerts import incidents as rules
 from alerts.incidents import Ending, Incident, Source
 from alerts.policy import FREED
-from alerts.store import admission, groups, incidents, messages, resolution
+from alerts.store import admission, groups, incidents, messages, resolution, silences
 from alerts.store.tables import alerts, sources, windows
 from alerts.store.tables import incidents as table
 from onebeat.ledger.prepared import among, listed
@@ -46,6 +46,7 @@ def recover(
     A firing that began later is spared, since Prometheus repeats a resolve for 15 minutes. One
     that flaps stays open until it has been clear for `flap_window`. Its id is None.
     """
+    silences.note_resolved(db, list(ended))
     unresolved = [key for key, w in admission.lock_windows(db, list(ended)).items() if w.firing]
     latest = incidents.latest(db, unresolved)
     keys, flapping = [], []

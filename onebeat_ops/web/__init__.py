@@ -4,7 +4,7 @@ from importlib.util import find_spec
 
 import click
 
-MODULES = ("flask", "prometheus_client", "waitress")
+MODULES = ("a2wsgi", "flask", "msgspec", "prometheus_client", "uvicorn", "uvloop")
 
 
 @click.command()
@@ -13,7 +13,7 @@ MODULES = ("flask", "prometheus_client", "waitress")
 def serve(host: str, port: int) -> None:
     """Serve the status page, metrics and Alertmanager's API.
 
-    Everything but /healthz needs the token that ONEBEAT_TOKEN holds.
+    Everything but the health probes needs the token that ONEBEAT_TOKEN holds.
 
     \b
     Examples:

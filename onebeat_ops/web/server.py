@@ -2,22 +2,17 @@
 
 import contextlib
 import logging
-import signal
-import sys
 
 import flask
-from waitress.server import create_server
 from werkzeug.exceptions import HTTPException, ServiceUnavailable
 
 from alerts.outbox import Outbox
 from alerts.pipeline import Pipeline
 from onebeat import runtime
-from onebeat.errors import SettingsError, Unavailable
-from onebeat_ops.web import access, alertmanager, metrics, pages
+from onebeat.errors import Unavailable
+from onebeat_ops.web import access, alertmanager, listening, metrics, pages
+from onebeat_ops.web.gateway import Gateway
 
-LARGEST_REQUEST = 8 * 2**20
-# While a store hangs, each request in flight waits out one deadline. Others must get past them.
-_THREADS = 16
 _HEADERS = {
     "Content-Security-Policy": (
         "default-src 'none'; style-src 'self'; script-src 'self'; img-src 'self'; "
@@ -30,25 +25,8 @@ _HEADERS = {
 
 def run(host: str, port: int) -> None:
     logging.basicConfig(format="%(asctime)s %(levelname)s %(message)s")
-    logging.getLogger("waitress.queue").setLevel(logging.ERROR)  # It warns of every burst.
     app = create_app()
-    try:
-        server = create_server(
-            app,
-            host=host,
-            port=port,
-            threads=_THREADS,
-            max_request_body_size=LARGEST_REQUEST,
-            connection_limit=500,
-            asyncore_use_poll=True,
-            ident="onebeat",
-        )
-    except (OSError, ValueError) as error:
-        raise SettingsError(f"cannot listen on {host}, port {port}: {error}") from None
-    # An orderly exit lets this process finish the deliveries that it has taken on.
-    signal.signal(signal.SIGTERM, lambda *_: sys.exit())
-    print(f"Serving on {host}, port {getattr(server, 'effective_port', port)}", flush=True)
-    server.run()
+    listening.serve(Gateway(runtime.current(), app), host, port)
 
 
 def create_app() -> flask.Flask:
@@ -63,7 +41,8 @@ def create_app() -> flask.Flask:
         current.ledger.migrate()
     for part in (pages.routes, metrics.routes, alertmanager.routes):
         app.register_blueprint(part)
-    app.add_url_rule("/healthz", "healthz", _healthz)
+    for path in ("/healthz", "/-/healthy", "/-/ready"):
+        app.add_url_rule(path, "healthz", _healthz)
     app.after_request(_with_headers)
     app.register_error_handler(HTTPException, _refusal)
     app.register_error_handler(Unavailable, lambda error: _refusal(ServiceUnavailable(str(error))))

@@ -1,10 +1,10 @@
 import time
 
 import alerts
-from alerts import Alert
+from alerts import Alert, pipeline
+from alerts.incidents import Source
 from alerts.store import retention
 from onebeat import runtime
-from onebeat_ops.web.alertmanager import standing
 from tests.rig import Answer, wait_for
 
 DAY = 86400
@@ -28,12 +28,13 @@ def test_pruning_spares_open_windows_and_undelivered_alerts(any_site, receiver, 
     assert sql("select count(*) from onebeat_windows") == [(len(states()),)] == [(2,)]
 
 
-def test_pruning_spares_a_window_that_its_source_keeps_open(any_site, states):
+def test_pruning_spares_an_incident_that_its_source_keeps_open(any_site, states):
     any_site.activate()
-    outcome, current = alerts.send("a", 1), runtime.current()
+    alerts.send("a", 1)
     wait_for(lambda: states() == ["delivered"])
-    standing.keep_open(current, [("1:a:1", outcome.id, time.time() + 2 * DAY)])
-    assert current.ledger.write(lambda db: retention.prune(db, time.time() + DAY, 10)) == 0
+    pipeline.outbox().observe({"1:a:1": Source("prometheus", time.time(), time.time() + 60)})
+    ledger = runtime.current().ledger
+    assert ledger.write(lambda db: retention.prune(db, time.time() + DAY, 10)) == 0
 
 
 def test_a_beat_prunes_by_itself(site, sql, states):

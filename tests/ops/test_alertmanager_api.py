@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 
 from onebeat_ops.web.alertmanager.wire import labels_of, subject_of
 from tests.ops.serving import Server, posted, stamp
-from tests.rig import wait_for
+from tests.rig import holds_for
 
 RESOLVED = "alert.resolved"
 
@@ -79,20 +79,19 @@ def test_a_keys_order_within_one_request_is_kept(server, receiver):
 
 
 def test_an_event_that_outlasts_its_window_is_sent_once_and_stays_firing(any_site):
-    any_site.configure('[kinds.Brief]\nwindow = "1s"')
+    any_site.configure('[kinds.Brief]\nwindow = "0.2s"')
     server = Server(any_site)
     event = posted("Brief", time.time(), time.time() + 240)
     assert server.post(event).json() == {"accepted": 1}
-    wait_for(lambda: not firing(server), what="the window to end")
+    holds_for(lambda: firing(server) == [{"alertname": "Brief"}], 0.5, "it is firing")
     assert server.post(event).json() == {"duplicate": 1}
-    assert firing(server) == [{"alertname": "Brief"}]
 
 
 def test_valid_alerts_are_taken_beside_invalid_ones(server, receiver):
     bad = [{"labels": {}}, 7, posted("Late") | {"endsAt": "soon"}, posted("Back", 2e9, 1e9)]
     reply = server.post(bad[0], posted("Good", text="nul \0 and \ud800"), *bad[1:])
     assert reply.status == 400
-    assert reply.json().startswith("4 invalid, 1 taken. alert 0: labels: alertname is missing;")
+    assert reply.json().startswith("4 invalid, 1 taken. alert 0: labels: at least one is needed")
     assert "alert 3: endsAt: " in reply.json()
     assert [alert["kind"] for alert in receiver.wait_for_alerts()] == ["Good"]
     for body in ("", "{", "{}", "[" * 100_000, b"\xff"):

@@ -10,7 +10,7 @@ from prometheus_client.parser import text_string_to_metric_families
 from onebeat import runtime
 from onebeat_ops import answers
 from onebeat_ops.servers import HOST, find_program
-from onebeat_ops.web.server import LARGEST_REQUEST
+from onebeat_ops.web.gateway import LARGEST_REQUEST
 from tests.ops.serving import TOKEN, Server, posted
 from tests.rig import Answer, wait_for
 

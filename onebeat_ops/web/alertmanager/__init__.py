@@ -1,4 +1,7 @@
-"""Alertmanager's API v2: the part that Prometheus and amtool use."""
+"""Alertmanager's API v2: the part that Prometheus, amtool and Karma use.
+
+These are its Flask routes. The gateway gives POST /alerts straight to `intake`.
+"""
 
 import time
 from importlib.metadata import version
@@ -7,7 +10,7 @@ import flask
 from flask import Response
 
 from onebeat import runtime
-from onebeat_ops.web.alertmanager import intake, listing, silencing
+from onebeat_ops.web.alertmanager import listing, routing, silencing
 from onebeat_ops.web.alertmanager.wire import timestamp
 
 # amtool compares this with its own version, and warns if they differ.
@@ -15,8 +18,8 @@ _SPEAKS = "0.25.0"
 _STARTED_AT = time.time()
 
 routes = flask.Blueprint("alertmanager", __name__, url_prefix="/api/v2")
-routes.post("/alerts")(intake.post_alerts)
 routes.get("/alerts")(listing.get_alerts)
+routes.get("/alerts/groups")(listing.get_groups)
 routes.post("/silences")(silencing.post_silence)
 routes.get("/silences")(silencing.get_silences)
 routes.get("/silence/<uuid:silence_id>")(silencing.get_silence)
@@ -28,7 +31,7 @@ def get_status() -> Response:
     build = dict.fromkeys(("branch", "buildDate", "buildUser", "goVersion"), "")
     return flask.jsonify(
         cluster={"status": "disabled", "peers": []},
-        config={"original": ""},  # The settings hold secrets.
+        config={"original": routing.config(runtime.current().settings)},
         uptime=timestamp(_STARTED_AT),
         versionInfo=build | {"version": _SPEAKS, "revision": f"onebeat {version('onebeat')}"},
     )

@@ -1,98 +1,115 @@
-"""POST /alerts: each event goes through the same admission as `alerts.send`."""
+"""POST /alerts. The posts that wait together go as one batch, by the same way as `alerts.send`."""
 
-import contextlib
-import json
 import time
 from collections import Counter
 from collections.abc import Sequence
+from itertools import islice
+from typing import NamedTuple
 
-import flask
-from flask import Response, abort, request
-
-import alerts
-from alerts.pipeline import BATCH, resolve_keys
+from alerts import pipeline
+from alerts.incidents import Source
 from alerts.rounds import rounds
-from onebeat import runtime as process
 from onebeat.batches import batched
 from onebeat.errors import Unavailable
 from onebeat.runtime import Runtime
-from onebeat_ops.web.alertmanager import events, standing
-from onebeat_ops.web.alertmanager.events import Event
-from onebeat_ops.web.alertmanager.wire import cause
+from onebeat_ops.web.alertmanager.events import Event, Reader
+from onebeat_ops.web.alertmanager.sightings import Sightings, with_slack
+
+Reply = tuple[int, object]
+"""An HTTP status, and what to send as JSON."""
 
 _MISTAKES_NAMED = 5
-# How long a repeat shows that its event is still firing, if it names no end, and at most.
-_VOUCHES_FOR, _VOUCHES_AT_MOST = 300, 3600
 
 
-def post_alerts() -> Response:
-    """As in Alertmanager, the valid alerts are taken even if the answer is 400."""
-    runtime = process.current()
-    valid, mistakes = _read(runtime)
-    counts: Counter[str] = Counter()
-    for runs in rounds(valid, lambda one, other: one.resolved == other.resolved):
-        batch = [event for run in runs for event in run]
-        counts.update(_raise(runtime, [event for event in batch if not event.resolved]))
-        for resolves in batched((event for event in batch if event.resolved), BATCH):
-            counts.update(_resolve(runtime, resolves))
-    if counts["failed"]:
-        abort(503, f"{counts['failed']} of {len(valid)} were neither recorded nor sent; post again")
+class Post(NamedTuple):
+    body: bytes
+    client: str
+
+
+class Intake:
+    def __init__(self, runtime: Runtime) -> None:
+        self._redis, self._sightings = runtime.redis, Sightings()
+        self._reader = Reader(runtime.settings.kinds)
+
+    def take(self, posts: Sequence[Post]) -> list[Reply]:
+        """As in Alertmanager, the valid alerts are taken even if the answer is 400."""
+        # A sender that resolves with its own "now" may keep either clock.
+        now = max(self._redis.now(), time.time())
+        events: list[Event] = []
+        sizes: list[tuple[int, list[str]] | Exception] = []
+        for body, client in posts:
+            try:
+                valid, mistakes = self._reader.read(body, client, now)
+            except ValueError as error:
+                sizes.append(error)
+            else:
+                events += valid
+                sizes.append((len(valid), mistakes))
+        statuses = iter(self._apply(events, now))
+        return [
+            (400, str(each))
+            if isinstance(each, Exception)
+            else _reply(list(islice(statuses, each[0])), each[1])
+            for each in sizes
+        ]
+
+    def _apply(self, events: Sequence[Event], now: float) -> list[str]:
+        """The status of each event. Each key's events keep their order."""
+        if not any(event.ended_at for event in events):
+            return self._raise(events, now)
+        statuses: dict[int, str] = {}
+        for runs in rounds(events, lambda one, other: bool(one.ended_at) == bool(other.ended_at)):
+            firing = [event for run in runs for event in run if not event.ended_at]
+            ended = [event for run in runs for event in run if event.ended_at]
+            # Firings go first, so that a change of severity is never seen as a recovery.
+            statuses.update(zip(map(id, firing), self._raise(firing, now), strict=True))
+            for batch in batched(ended, pipeline.BATCH):
+                statuses.update(zip(map(id, batch), self._recover(batch), strict=True))
+        return [statuses[id(event)] for event in events]
+
+    def _raise(self, firing: Sequence[Event], now: float) -> list[str]:
+        plain = [event.alert for event in firing if not event.source]
+        timed = [event for event in firing if event.source]
+        of_plain = iter([each.status for each in pipeline.admit(plain)] if plain else ())
+        of_timed = iter(self._raise_timed(timed, now) if timed else ())
+        return [next(of_timed if event.source else of_plain) for event in firing]
+
+    def _raise_timed(self, firing: Sequence[Event], now: float) -> list[str]:
+        sources = {event.key: event.source for event in firing if event.source}
+
+        def source_of(key: str) -> Source:
+            return with_slack(sources[key], now)
+
+        outcomes = pipeline.admit([event.alert for event in firing], True, source_of)
+        if news := self._sightings.news(sources, now):
+            # An accepted alert has a reason only if it is not in the ledger.
+            committed = {
+                event.key
+                for event, outcome in zip(firing, outcomes, strict=True)
+                if outcome.status == "accepted" and not outcome.reason
+            }
+            self._sightings.record(news, committed, now)
+        return [outcome.status for outcome in outcomes]
+
+    def _recover(self, resolves: Sequence[Event]) -> list[str]:
+        """Fails without the ledger, which alone can tell whether a newer firing would be ended."""
+        ended: dict[str, float] = {}
+        for event in resolves:
+            ended[event.key] = max(ended.get(event.key, 0), event.ended_at or 0)
+        self._sightings.forget(ended)
+        try:
+            outcomes = zip(ended, pipeline.outbox().recover(ended), strict=True)
+        except Unavailable:
+            return ["failed"] * len(resolves)
+        over = {key: "resolved" for key, outcome in outcomes if outcome.status == "accepted"}
+        return [over.pop(event.key, "duplicate") for event in resolves]
+
+
+def _reply(statuses: list[str], mistakes: Sequence[str]) -> Reply:
+    counts = {statuses[0]: 1} if len(statuses) == 1 else Counter(statuses)
+    if failed := counts.get("failed"):
+        return 503, f"{failed} of {len(statuses)} were neither recorded nor sent; post again"
     if mistakes:
         named = "; ".join(mistakes[:_MISTAKES_NAMED])
-        abort(400, f"{len(mistakes)} invalid, {len(valid)} taken. {named}")
-    return flask.jsonify(counts)
-
-
-def _read(runtime: Runtime) -> tuple[list[Event], list[str]]:
-    try:
-        items = json.loads(request.get_data().decode("utf-8-sig", errors="replace"))
-    except (ValueError, RecursionError) as error:
-        abort(400, f"the body is not JSON: {error}")
-    if not isinstance(items, list):
-        abort(400, 'the body must be an array, such as [{"labels": {"alertname": "DiskFull"}}]')
-    # A sender that resolves with its own "now" may keep either clock.
-    valid, mistakes, now = [], [], max(runtime.redis.now(), time.time())
-    for position, item in enumerate(items):
-        try:
-            valid.append(events.read(item, runtime.settings.kinds, now))
-        except ValueError as error:
-            mistakes.append(f"alert {position}: {cause(error)}")
-    return valid, mistakes
-
-
-def _raise(runtime: Runtime, firing: Sequence[Event]) -> list[str]:
-    outcomes = alerts.send_many(event.alert for event in firing)
-    repeated = [
-        event
-        for event, outcome in zip(firing, outcomes, strict=True)
-        if outcome.status == "duplicate" and outcome.id == event.alert.id
-    ]
-    if repeated:
-        _keep_firing(runtime, repeated)
-    return [outcome.status for outcome in outcomes]
-
-
-def _keep_firing(runtime: Runtime, repeated: Sequence[Event]) -> None:
-    """An event is sent once, so no new window would keep it among the firing alerts."""
-    now = runtime.redis.now()
-    ends = [
-        (
-            event.key,
-            str(event.alert.id),
-            min(event.ends_at or now + _VOUCHES_FOR, now + _VOUCHES_AT_MOST),
-        )
-        for event in repeated
-    ]
-    with contextlib.suppress(Unavailable):
-        standing.keep_open(runtime, ends)
-
-
-def _resolve(runtime: Runtime, resolves: Sequence[Event]) -> list[str]:
-    """Fails without the ledger, which alone can tell whether a newer firing would be ended."""
-    try:
-        firing = standing.firing(runtime, [event.key for event in resolves])
-        ended = sorted({e.key for e in resolves if e.key in firing and e.ends(*firing[e.key])})
-        sent = [each for each in resolve_keys(ended) if each.status == "accepted"]
-    except Unavailable:
-        return ["failed"] * len(resolves)
-    return ["resolved"] * len(sent) + ["duplicate"] * (len(resolves) - len(sent))
+        return 400, f"{len(mistakes)} invalid, {len(statuses)} taken. {named}"
+    return 200, counts

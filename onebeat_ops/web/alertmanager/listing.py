@@ -1,83 +1,138 @@
-"""GET /alerts: what is firing, and what silences are holding back."""
+"""GET /alerts and /alerts/groups: the open incidents, and what silences are holding back."""
 
 import hashlib
-from collections.abc import Iterator
-from dataclasses import dataclass
-from typing import Any
+from collections import defaultdict
+from collections.abc import Iterator, Mapping
+from typing import Any, NamedTuple
 
 import flask
-from flask import Response, request
+import sqlalchemy as sa
+from flask import Response
 
+from alerts import policy
 from alerts.message import Message
-from alerts.store import silences
-from onebeat import runtime as process
-from onebeat.runtime import Runtime
-from onebeat_ops import answers
-from onebeat_ops.web.alertmanager.wire import filters, labels_of, pattern, timestamp
+from alerts.muting import Muter
+from alerts.store import incidents, messages, muting, tables
+from onebeat import runtime
+from onebeat.settings import Settings
+from onebeat_ops.web.alertmanager import filters
+from onebeat_ops.web.alertmanager.wire import UNNAMED, labels_of, timestamp
 
 MOST_LISTED = 10_000
 
 
-@dataclass(frozen=True)
-class _Listed:
+class _Listed(NamedTuple):
     message: Message
+    starts_at: float
+    seen_at: float
     ends_at: float
-    channels: list[str]
-    silenced_by: list[str]
 
 
 def get_alerts() -> Response:
-    runtime, matchers = process.current(), filters()
-    receiver = pattern(request.args["receiver"]) if request.args.get("receiver") else None
-    now = runtime.redis.fresh_now()
-    found = {one.message.key: one for one in (*_held(runtime, now), *_firing(runtime, now))}
+    return flask.jsonify([shown for _, shown in _wanted()])
+
+
+def get_groups() -> Response:
+    """A group for each channel and each set of `group_by` values, or else for each kind."""
+    settings, is_receiver = runtime.current().settings, filters.receiver()
+    groups = defaultdict(list)
+    for message, shown in _wanted():
+        for channel, labels in _groups_of(message, settings):
+            if not is_receiver or is_receiver(channel):
+                groups[labels, channel].append(shown)
     return flask.jsonify(
         [
-            _shown(one)
-            for one in found.values()
-            if request.args.get("silenced" if one.silenced_by else "active") != "false"
-            and all(matcher.matches(one.message) for matcher in matchers)
-            and (not receiver or any(map(receiver, one.channels)))
+            {"labels": dict(labels), "receiver": {"name": channel}, "alerts": alerts}
+            for (labels, channel), alerts in sorted(groups.items())
         ]
     )
 
 
-def _firing(runtime: Runtime, now: float) -> Iterator[_Listed]:
-    active = runtime.ledger.read(lambda db: silences.active(db, now))
-    for a in answers.firing(runtime, MOST_LISTED).alerts:
-        words = a.kind, a.subject, a.severity, a.title
-        message = Message(a.id, a.key, *words, a.accepted_at, a.body, a.labels)
-        holding = [silence.id for silence in active if silence.holds(message)]
-        yield _Listed(message, max(a.ends_at, now), [d.channel for d in a.deliveries], holding)
+def _wanted() -> Iterator[tuple[Message, dict[str, Any]]]:
+    """Each alert that the request asks for, and how the API shows it."""
+    matchers, is_receiver = filters.matchers(), filters.receiver()
+    active, silenced, inhibited = map(filters.wants, ("active", "silenced", "inhibited"))
+    current = runtime.current()
+    settings, now, read = current.settings, current.redis.fresh_now(), current.ledger.read
+    silences, causes = read(lambda db: muting.load(db, settings.inhibits, now))
+    muter = Muter(silences, settings.inhibits, causes)
+    found = read(lambda db: {one.message.key: one for one in (*_held(db, now), *_firing(db, now))})
+    for one in found.values():
+        message = one.message
+        if not all(matcher.matches(message) for matcher in matchers):
+            continue
+        channels = policy.channels_for(message, settings)
+        if is_receiver and not any(map(is_receiver, channels)):
+            continue
+        silenced_by = [silence.id for silence in silences if silence.holds(message)]
+        inhibited_by = [_fingerprint(cause[1])] if (cause := muter.cause(message)) else []
+        if (silenced_by and not silenced) or (inhibited_by and not inhibited):
+            continue
+        if (is_muted := silenced_by or inhibited_by) or active:
+            status = {"silencedBy": silenced_by, "inhibitedBy": inhibited_by, "mutedBy": []}
+            more = {
+                "receivers": [{"name": channel} for channel in channels],
+                "status": {"state": "suppressed" if is_muted else "active", **status},
+            }
+            yield message, _shown(one, now) | more
 
 
-def _held(runtime: Runtime, now: float) -> Iterator[_Listed]:
-    """The ledger keeps no labels for these, but a posted alert's are in its subject."""
-    for held in answers.silenced(runtime, limit=MOST_LISTED):
-        if held.until and held.until > now:
-            words = held.kind, held.subject, "", held.title
-            message = Message("", held.key, *words, held.first_at, labels=labels_of(held.subject))
-            yield _Listed(message, held.until, [], [held.silence_id])
+def _firing(db: sa.Connection, now: float) -> Iterator[_Listed]:
+    its = tables.incidents.c
+    times = sa.func.coalesce(its.starts_at, its.opened_at), its.seen_at
+    query = sa.select(*messages.COLUMNS, *times, sa.func.coalesce(its.expires_at, its.ends_at))
+    query = query.where(tables.alerts.c.id == its.alert_id, incidents.is_open(now))
+    for row in db.execute(query.order_by(its.level.desc()).limit(MOST_LISTED)):
+        yield _Listed(messages.read(row), *row[-3:])
 
 
-def _shown(one: _Listed) -> dict[str, Any]:
+def _held(db: sa.Connection, now: float) -> Iterator[_Listed]:
+    """Alerts with no source open no incident under a silence. Their labels are in the subject."""
+    held, silence = tables.silenced.c, tables.silences.c
+    query = sa.select(tables.silenced, silence.ends_at).limit(MOST_LISTED)
+    query = query.where(held.silence_id == silence.id, held.owed.is_not(None))
+    for row in db.execute(query.where(silence.ends_at > now)):
+        words = row.kind, row.subject, row.severity or "", row.title
+        message = Message("", row.key, *words, row.first_at, labels=labels_of(row.subject))
+        yield _Listed(message, row.first_at, row.last_at, row.ends_at)
+
+
+def _groups_of(
+    message: Message, settings: Settings
+) -> set[tuple[str, tuple[tuple[str, str], ...]]]:
+    def spelt(values: Mapping[str, str]) -> tuple[tuple[str, str], ...]:
+        named = {"alertname" if name == "kind" else name: text for name, text in values.items()}
+        return tuple(sorted(pair for pair in named.items() if pair[1]))
+
+    grouped = {
+        (channel, spelt(values))
+        for route, values in policy.groups_for(message, settings)
+        if values is not None
+        for channel in route.channels
+    }
+    others = set(policy.channels_for(message, settings)) - {channel for channel, _ in grouped}
+    return grouped | {(channel, spelt({"kind": message.kind})) for channel in others}
+
+
+def _shown(one: _Listed, now: float) -> dict[str, Any]:
     message = one.message
     own = {"severity": message.severity, "subject": message.subject}
     # A posted alert is shown with the labels that it came with, so that they can resolve it.
     labels = (labels_of(message.subject) or own) | dict(message.labels)
+    if message.kind != UNNAMED:
+        labels["alertname"] = message.kind
     annotations = {"summary": message.title, "description": message.body}
+    if one.ends_at < now:
+        annotations["stale"] = "Its source has fallen silent, and has not said that it is over."
     return {
-        "fingerprint": hashlib.sha256(message.key.encode()).hexdigest()[:16],
-        "labels": {name: text for name, text in labels.items() if text}
-        | {"alertname": message.kind},
+        "fingerprint": _fingerprint(message),
+        "labels": {name: text for name, text in labels.items() if text},
         "annotations": {name: text for name, text in annotations.items() if text},
-        "startsAt": timestamp(message.accepted_at),
-        "updatedAt": timestamp(message.accepted_at),
+        "startsAt": timestamp(one.starts_at),
+        "updatedAt": timestamp(one.seen_at),
         "endsAt": timestamp(one.ends_at),
-        "receivers": [{"name": channel} for channel in one.channels],
-        "status": {
-            "state": "suppressed" if one.silenced_by else "active",
-            "silencedBy": one.silenced_by,
-            "inhibitedBy": [],
-        },
     }
+
+
+def _fingerprint(message: Message) -> str:
+    return hashlib.sha256(message.key.encode()).hexdigest()[:16]

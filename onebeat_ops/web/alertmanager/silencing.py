@@ -11,7 +11,8 @@ from alerts.message import Message
 from alerts.silences import Matcher, Silence, new
 from alerts.store import silences
 from onebeat import runtime
-from onebeat_ops.web.alertmanager.wire import Body, Moment, cause, filters, timestamp
+from onebeat_ops.web.alertmanager import filters
+from onebeat_ops.web.alertmanager.wire import Body, Moment, cause, timestamp
 
 # As in Alertmanager, a silence that would hold this is refused: it is a typo that holds everything.
 _BLANK = Message("", "", "", "", "", "", 0)
@@ -53,8 +54,14 @@ def post_silence() -> Response:
 
 
 def get_silences() -> Response:
-    wanted, now = set(filters()), runtime.current().redis.fresh_now()
-    return flask.jsonify([_shown(one, now) for one in _all() if wanted <= set(one.matchers)])
+    """The active ones, the pending and the expired, each with the nearest change first."""
+    wanted, now = set(filters.matchers()), runtime.current().redis.fresh_now()
+    found = [one for one in _all() if wanted <= set(one.matchers)]
+    found.sort(key=lambda one: abs((one.starts_at if one.starts_at > now else one.ends_at) - now))
+    states = filter(filters.wants, ("active", "pending", "expired"))
+    return flask.jsonify(
+        [_shown(one, now) for state in states for one in found if _state(one, now) == state]
+    )
 
 
 def get_silence(silence_id: UUID) -> Response:
@@ -80,8 +87,7 @@ def _silence_of(posted: _Posted, now: float) -> Silence:
 
 
 def _all() -> list[Silence]:
-    found = runtime.current().ledger.read(lambda db: silences.ending_after(db, 0))
-    return sorted(found, key=lambda silence: -silence.ends_at)
+    return runtime.current().ledger.read(lambda db: silences.ending_after(db, 0))
 
 
 def _find(silence_id: str) -> Silence:
@@ -89,8 +95,13 @@ def _find(silence_id: str) -> Silence:
     return found or abort(404, "there is no silence with this id")
 
 
+def _state(silence: Silence, now: float) -> str:
+    if silence.ends_at <= now:
+        return "expired"
+    return "active" if silence.starts_at <= now else "pending"
+
+
 def _shown(silence: Silence, now: float) -> dict[str, Any]:
-    started = "active" if silence.starts_at <= now else "pending"
     starts_at = timestamp(min(silence.starts_at, silence.ends_at))
     return {
         "id": silence.id,
@@ -103,5 +114,5 @@ def _shown(silence: Silence, now: float) -> dict[str, Any]:
         "endsAt": timestamp(silence.ends_at),
         "createdBy": silence.author,
         "comment": silence.reason,
-        "status": {"state": "expired" if silence.ends_at <= now else started},
+        "status": {"state": _state(silence, now)},
     }

@@ -1,22 +1,23 @@
-"""How the API spells times, labels, filters and mistakes."""
+"""How the API spells times, labels and mistakes."""
 
 import json
 import re
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from datetime import UTC, datetime
+from functools import lru_cache
 from typing import Annotated
 
-from flask import abort, request
-from pydantic import AfterValidator, BaseModel, ConfigDict, Strict, ValidationError
+from pydantic import AfterValidator, BaseModel, ConfigDict, Strict, TypeAdapter, ValidationError
 from pydantic.alias_generators import to_camel
 
-from alerts import silences
-from alerts.silences import Matcher
+UNNAMED = "unnamed"
+"""The kind of a posted alert that has no alertname."""
 
+_NEVER = datetime(9999, 1, 1, tzinfo=UTC)
+_LONGEST_TIME = 64
 _QUOTED = r'"(?:[^"\\]|\\.)*"'
 _PLAIN = r'[^\s,="\\]+'
 _LABEL = re.compile(rf"(?<![^,])({_QUOTED}|{_PLAIN})=({_QUOTED}|{_PLAIN})(?:,|$)")
-_FILTER = re.compile(r"([^\s=!]+)\s*(=~|!~|!=|=)\s*(.*)", re.DOTALL)
 _is_plain = re.compile(_PLAIN).fullmatch
 
 
@@ -25,19 +26,32 @@ def _if_set(moment: datetime | None) -> datetime | None:
     if moment is None or moment.year <= 1970:
         return None
     if moment.year == 9999:  # Its way to say never. In some zones that is past Python's last day.
-        return datetime(9999, 1, 1, tzinfo=UTC)
+        return _NEVER
     return moment if moment.tzinfo else moment.replace(tzinfo=UTC)
 
 
 Moment = Annotated[datetime | None, Strict(False), AfterValidator(_if_set)]
+_moment = TypeAdapter[Moment](Moment).validate_python
 
 
 class Body(BaseModel):
     model_config = ConfigDict(alias_generator=to_camel, coerce_numbers_to_str=True)
 
 
+@lru_cache(maxsize=2**14)
+def seconds_of(field: str, posted: str | float) -> float | None:
+    """Raises ValueError, which names `field`, for what is not a time."""
+    if len(str(posted)) > _LONGEST_TIME:
+        raise ValueError(f"{field}: is too long to be a time")
+    try:
+        moment = _moment(posted)
+    except ValidationError as error:
+        raise ValueError(f"{field}: {cause(error)}") from None
+    return moment.timestamp() if moment else None
+
+
 def timestamp(seconds: float) -> str:
-    moment = datetime.fromtimestamp(seconds, UTC)
+    moment = datetime.fromtimestamp(min(seconds, _NEVER.timestamp()), UTC)
     return moment.isoformat(timespec="milliseconds").replace("+00:00", "Z")
 
 
@@ -61,29 +75,6 @@ def labels_of(subject: str) -> dict[str, str]:
     except ValueError:
         return {}
     return labels if subject_of(labels) == subject else {}
-
-
-def filters() -> list[Matcher]:
-    """The request's `filter` parameters, each such as `job=~"api|web"`."""
-    matchers = []
-    for text in request.args.getlist("filter"):
-        if not (parts := _FILTER.fullmatch(text.strip())):
-            abort(400, f'{text!r:.100} is not a filter; write one such as job="api"')
-        name, operator, value = parts.groups()
-        if len(value) > 1 and value[0] == value[-1] == '"':
-            # Only these are escapes, so that a regular expression keeps its backslashes.
-            value = re.sub(r'\\(["\\n])', lambda found: found[1].replace("n", "\n"), value[1:-1])
-        if "~" in operator:
-            pattern(value)
-        matchers.append(Matcher(name, value, regex="~" in operator, equal=operator[0] == "="))
-    return matchers
-
-
-def pattern(text: str) -> Callable[[str], object]:
-    try:
-        return silences.pattern(text)
-    except ValueError as error:
-        abort(400, str(error))
 
 
 def _quote(text: str) -> str:
