@@ -27,6 +27,8 @@ class _Reconnection(bootsteps.Step):
         on_redis = consumer.conninfo.transport.driver_type == "redis"
         if on_redis:  # Or the worker ends when a failover makes its Redis a replica.
             conf.broker_channel_error_retry = True
+            # kombu raises this for a socket of the lost connection. From 5.7 it lists it itself.
+            consumer.connection_errors += (KeyError,)
 
         def connect_eagerly(connection: Any) -> Any:
             if on_redis:
