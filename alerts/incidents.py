@@ -13,7 +13,7 @@ from onebeat.severities import LEVELS
 NEVER = 1e12
 ACKNOWLEDGEMENT_LASTS = 24 * 3600.0
 CHECK = "check"
-_FLAPS_ALLOWED = 2
+FLAPS_ALLOWED = 2
 
 Ending = Literal["resolved", "recovered", "dropped", "cleared", "superseded"]
 """How an incident was closed, unless it simply ran out:
@@ -86,7 +86,7 @@ class Incident(NamedTuple):
 
     @property
     def is_flapping(self) -> bool:
-        return self.flaps >= _FLAPS_ALLOWED
+        return self.flaps >= FLAPS_ALLOWED
 
 
 def raised(

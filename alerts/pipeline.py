@@ -44,8 +44,8 @@ def admit(
     return runtime.current().part(Pipeline).admit(alerts, standing, source_of)
 
 
-def resolve(kind: str, subject: object) -> Outcome:
-    return _most_telling(resolve_keys(_keys(kind, subject)))
+def resolve(kind: str, subject: object, note: str = "") -> Outcome:
+    return _most_telling(resolve_keys(_keys(kind, subject), note))
 
 
 def acknowledge(kind: str, subject: object, by: str) -> Outcome:

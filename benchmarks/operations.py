@@ -54,7 +54,7 @@ def measure(quick: bool) -> list[Figure]:
 
 
 def fill(current: runtime.Runtime, size: int) -> None:
-    """A hard ledger: every window is open, a tenth of the deliveries wait, and a tenth failed.
+    """A hard ledger: every incident is open, a tenth of the deliveries wait, and a tenth failed.
 
     One alert in a thousand is a service_down, the oldest tenth are job_stuck, and the rest are
     low_credits. The newest is an hour old.
@@ -74,11 +74,15 @@ def fill(current: runtime.Runtime, size: int) -> None:
     statements = [
         f"create temporary table made as {numbered}",
         """insert into onebeat_alerts (id, key, kind, subject, severity, title, body, labels,
-            is_resolve, reason, replica, accepted_at, ends_at, repeats)
+            is_resolve, reason, replica, accepted_at, ends_at, repeats, incident_id)
         select id, key, kind, subject, 'P2', 'Builder ' || subject || ' needs a look', '', '{}',
-            false, 'first', 'replica-1', at, at + 86400, i % 7 from made""",
-        """insert into onebeat_windows (key, alert_id, level, opened_at, ends_at, firing)
-        select key, id, 1, at, at + 86400, true from made where true on conflict do nothing""",
+            false, 'first', 'replica-1', at, at + 86400, i % 7, id from made""",
+        """insert into onebeat_incidents (id, key, kind, level, alert_id, opened_at, seen_at, times,
+            window_length, ends_at, acked_until, flaps)
+        select id, key, kind, 1, id, at, at, 1 + i % 7, 86400, at + 86400, 0, 0 from made""",
+        """insert into onebeat_windows (key, alert_id, level, opened_at, ends_at, firing,
+            incident_id)
+        select key, id, 1, at, at + 86400, true, id from made where true on conflict do nothing""",
         """insert into onebeat_deliveries (alert_id, key, channel, is_resolve, urgent, overtakes,
             state, due_at, expires_at, failures, error, finished_at, reported)
         select id, key, 'ops', false, false, false, state, at + 86400, at + 86400,

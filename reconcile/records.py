@@ -1,17 +1,41 @@
 """What operators read and change in the ledger: the audit, and a stopped pass."""
 
+import hashlib
+import json
+from collections.abc import Sequence
 from typing import Any
 
 import sqlalchemy as sa
 
 from onebeat.ledger import Ledger
+from onebeat.ledger.prepared import among, listed
 from reconcile.tables import changes, missing
 
 
-def approve(ledger: Ledger) -> int:
-    """Let the sandboxes that stopped the last pass, and no others, past the guard. How many."""
-    update = sa.update(missing).where(~missing.c.approved).values(approved=True)
-    return ledger.write(lambda db: db.execute(update).rowcount)
+def stopped(db: sa.Connection) -> list[str]:
+    """The missing sandboxes that stopped the last pass, and wait for approval."""
+    return sorted(db.scalars(sa.select(missing.c.sandbox_id).where(~missing.c.approved)))
+
+
+def digest(sandbox_ids: Sequence[str]) -> str:
+    return hashlib.sha256(json.dumps(sorted(sandbox_ids)).encode()).hexdigest()
+
+
+def approve(ledger: Ledger, seen: str | None = None) -> int:
+    """Let the sandboxes that stopped the last pass, and no others, past the guard. How many.
+
+    Raises LookupError if `seen` is given, and is not the `digest` of those sandboxes.
+    """
+
+    def work(db: sa.Connection) -> int:
+        waiting = stopped(db)
+        if waiting and seen not in (None, digest(waiting)):
+            raise LookupError("the missing sandboxes have changed since; look at them again")
+        update = sa.update(missing).where(among(missing.c.sandbox_id, "ids"))
+        db.execute(update.values(approved=True), {"ids": listed(waiting)})
+        return len(waiting)
+
+    return ledger.write(work)
 
 
 def audit(ledger: Ledger, limit: int = 50) -> list[dict[str, Any]]:

@@ -32,7 +32,7 @@ def join(
     rows: dict[str, dict[str, Any]] = {}
     joined, worst = [], defaultdict[str, int](int)
     for (route, values), incident, level in joining:
-        key, is_alone = _key(route, values, incident), values is None
+        key, is_alone = key_for(route, values, incident.id), values is None
         worst[key] = max(worst[key], level)
         sent_at, due_at = (now, now) if is_alone else (None, now + route.group_wait)
         group = Group(key, route, values, worst[key], sent_at, sent_at, due_at=due_at)
@@ -155,10 +155,10 @@ def _save(db: sa.Connection, key: str, step: rules.Step, before: Sequence[Member
         db.execute(groups.delete().where(groups.c.key == key))
 
 
-def _key(route: Route, values: object, incident: Incident) -> str:
+def key_for(route: Route, values: object, incident_id: str) -> str:
     """A route is known by its conditions and channels, so a change of its times keeps it."""
     identity = route.kind, route.severity, route.labels, route.channels
-    words = json.dumps([identity, incident.id if values is None else values], sort_keys=True)
+    words = json.dumps([identity, incident_id if values is None else values], sort_keys=True)
     return KEY_PREFIX + hashlib.sha256(words.encode()).hexdigest()[:32]
 
 

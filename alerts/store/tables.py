@@ -182,6 +182,11 @@ deliveries = sa.Table(
     ),
     partial_index("onebeat_deliveries_held", "held_by", "key", where="state = 'held'"),
     partial_index("onebeat_deliveries_failed", "reported", "finished_at", where="state = 'failed'"),
+    partial_index(
+        "onebeat_deliveries_failed_by_channel",
+        *("channel", "finished_at", "id"),
+        where="state = 'failed'",
+    ),
 )
 # Three spellings of the same rows. Just after a burst PostgreSQL believes that none is pending,
 # and would read any of their indexes whole. Each spelling leaves a query the index that suits it.

@@ -1,4 +1,4 @@
-"""An accepted alert, with its deliveries and its live count of repeats."""
+"""An accepted alert or later news of it, with its deliveries and its live count of repeats."""
 
 import json
 from collections import defaultdict
@@ -30,7 +30,7 @@ class Attempt:
 class Delivery:
     channel: str
     state: str
-    """pending, delivered, digested, failed or cancelled."""
+    """pending, held, delivered, digested, failed or cancelled."""
     due_at: float
     finished_at: float | None
     replica: str | None
@@ -51,7 +51,10 @@ class Accepted:
     body: str
     is_resolve: bool
     reason: str
-    """Why it passed: first, p0, redis_down, ledger_down, reopened or resolve."""
+    """Why it passed: an `alerts.alert.Reason`."""
+    event: str
+    """Unless it is a resolve: firing, reminder, escalation, acknowledged, or a group's update."""
+    incident_id: str | None
     replica: str
     accepted_at: float
     ends_at: float
@@ -59,9 +62,12 @@ class Accepted:
     labels: dict[str, str]
     repeats: int
     deliveries: list[Delivery]
+    by: str
+    """Who acknowledged."""
+    note: str
 
 
-_PLAIN = Accepted.__annotations__.keys() - {"labels", "repeats", "deliveries"}
+_PLAIN = Accepted.__annotations__.keys() - {"labels", "repeats", "deliveries", "by", "note"}
 _DELIVERY = Delivery.__annotations__.keys() - {"attempts"}
 
 
@@ -73,22 +79,28 @@ def read(runtime: Runtime, ids: Sequence[str], with_attempts: bool = False) -> l
     return [found[alert_id] for alert_id in ids if alert_id in found]
 
 
+def unmoved(runtime: Runtime, ids: Sequence[str]) -> dict[str, int]:
+    """The repeats that only Redis has counted so far, if it answers."""
+    try:
+        return repeats.unmoved(runtime.redis, ids)
+    except Unavailable:
+        return {}
+
+
 def _read(runtime: Runtime, ids: Sequence[str], with_attempts: bool) -> dict[str, Accepted]:
     def rows_of(db: sa.Connection) -> tuple[Sequence[Row], dict[str, list[Delivery]]]:
         rows = db.execute(sa.select(alerts).where(alerts.c.id.in_(ids))).all()
         return rows, _deliveries(db, ids, _attempts(db, ids) if with_attempts else {})
 
     rows, queued = runtime.ledger.read(rows_of)
-    try:
-        unmoved = repeats.unmoved(runtime.redis, ids)
-    except Unavailable:
-        unmoved = {}
+    more = unmoved(runtime, ids)
     return {
         row.id: Accepted(
             **{name: getattr(row, name) for name in _PLAIN},
             labels=json.loads(row.labels),
-            repeats=row.repeats + unmoved.get(row.id, 0),
+            repeats=row.repeats + more.get(row.id, 0),
             deliveries=queued[row.id],
+            **{name: json.loads(row.details or "{}").get(name, "") for name in ("by", "note")},
         )
         for row in rows
     }

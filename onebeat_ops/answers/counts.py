@@ -1,6 +1,10 @@
 """Counts that stop early, so that an answer's work does not grow with the ledger."""
 
+from collections.abc import Collection
 from dataclasses import dataclass
+from typing import Any
+
+import sqlalchemy as sa
 
 
 @dataclass(frozen=True)
@@ -16,3 +20,12 @@ class Count:
 
     def __str__(self) -> str:
         return f"{self.number:,}" if self.exact else f"over {self.number:,}"
+
+
+def count(db: sa.Connection, query: "sa.Select[Any]", most: int) -> Count:
+    found = db.scalar(sa.select(sa.func.count()).select_from(query.limit(most + 1).subquery()))
+    return Count.up_to(most, found or 0)
+
+
+def total(counts: Collection[Count]) -> Count:
+    return Count(sum(each.number for each in counts), all(each.exact for each in counts))

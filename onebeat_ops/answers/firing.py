@@ -1,53 +1,120 @@
-"""What is firing: the alerts whose windows are open.
-
-Some kinds are never resolved, so an alert that is merely unresolved would stay for ever.
-"""
+"""What is firing, which is every open incident; and the search among all incidents."""
 
 from dataclasses import dataclass
+from typing import Any
 
 import sqlalchemy as sa
 
-from alerts.store.tables import alerts, windows
+from alerts import text
+from alerts.alert import key_of, key_range
+from alerts.incidents import FLAPS_ALLOWED
+from alerts.store.incidents import is_open
+from alerts.store.tables import alerts, incidents
 from onebeat.runtime import Runtime
-from onebeat.severities import NAMES
-from onebeat_ops.answers import accepted
-from onebeat_ops.answers.accepted import Accepted
-from onebeat_ops.answers.counts import Count
+from onebeat.severities import LEVELS, NAMES
+from onebeat_ops.answers import paging
+from onebeat_ops.answers.counts import Count, count, total
+from onebeat_ops.answers.incidents import Incident, read
+from onebeat_ops.answers.paging import Condition, Page, holds_of, mentions
 
 MOST_COUNTED = 10_000
-_NEWEST = 2_000
+STATES = ("firing", "unacknowledged", "acknowledged", "stale", "flapping", "closed", "all")
+_MARKS = ("acknowledged", "stale", "flapping")
+_WORST_FIRST = sorted(NAMES, reverse=True)
+_own, _latest = incidents.c, alerts.alias("latest")
 
 
 @dataclass(frozen=True)
 class Firing:
-    alerts: list[Accepted]
-    """The most severe first, and of those the newest."""
+    alerts: list[Incident]
+    """The most severe first. Of those, the ones that wait for an answer, and then the newest."""
     count: Count
     by_severity: dict[str, int]
-    """Of those that were counted."""
+    """Each is counted up to `MOST_COUNTED`."""
+    by_state: dict[str, int]
+    """How many of those counted are acknowledged, stale and flapping."""
+
+
+@dataclass(frozen=True)
+class Search:
+    state: str = "firing"
+    severity: str = ""
+    kind: str = ""
+    subject: str = ""
+    """Together with a kind, it names one key."""
+    text: str = ""
+    """Words, each of which must be in the latest alert's title, kind, subject or labels."""
 
 
 def firing(runtime: Runtime, limit: int = 50) -> Firing:
-    """Past `MOST_COUNTED`, the list is chosen from the newest and those that end soonest."""
-    moment = runtime.redis.fresh_now()
-    by_level, ids = runtime.ledger.read(lambda db: _open_windows(db, moment, limit))
-    by_severity = {NAMES[level]: by_level.get(level, 0) for level in sorted(NAMES, reverse=True)}
-    count = Count.up_to(MOST_COUNTED, sum(by_level.values()))
-    return Firing(accepted.read(runtime, ids), count, by_severity)
+    now = runtime.redis.fresh_now()
+    tallies = runtime.ledger.read(lambda db: [_tally(db, level, now) for level in _WORST_FIRST])
+    counts = [Count.up_to(MOST_COUNTED, tally[0]) for tally in tallies]
+    page = runtime.ledger.read(lambda db: _find(db, Search(), "", limit, now))
+    return Firing(
+        read(runtime, page.rows, now),
+        total(counts),
+        {NAMES[level]: each.number for level, each in zip(_WORST_FIRST, counts, strict=True)},
+        {mark: sum(tally[i] for tally in tallies) for i, mark in enumerate(_MARKS, 1)},
+    )
 
 
-def _open_windows(db: sa.Connection, now: float, limit: int) -> tuple[dict[int, int], list[str]]:
-    columns = windows.c["level", "opened_at", "alert_id"]
-    is_open = sa.select(*columns).where(windows.c.ends_at > now)
-    soonest = is_open.order_by(windows.c.ends_at).limit(MOST_COUNTED + 1).subquery()
-    counts = sa.select(soonest.c.level, sa.func.count()).group_by(soonest.c.level)
-    by_level = {row[0]: row[1] for row in db.execute(counts)}
-    sources = [soonest]
-    if sum(by_level.values()) > MOST_COUNTED:
-        newest = sa.select(alerts.c.key).order_by(alerts.c.accepted_at.desc()).limit(_NEWEST)
-        sources.append(is_open.where(windows.c.key.in_(newest)).subquery())
-    worst: set[tuple[int, float, str]] = set()
-    for source in sources:
-        query = sa.select(source).order_by(*(column.desc() for column in source.c)).limit(limit)
-        worst.update((level, at, alert_id) for level, at, alert_id in db.execute(query))
-    return by_level, [alert_id for *_, alert_id in sorted(worst, reverse=True)[:limit]]
+def search(runtime: Runtime, wanted: Search, after: str = "", limit: int = 50) -> Page[Incident]:
+    """Raises ValueError for a search that makes no sense."""
+    if wanted.state not in STATES:
+        raise ValueError(f"the state must be one of {', '.join(STATES)}")
+    if wanted.severity and wanted.severity not in LEVELS:
+        raise ValueError("the severity must be one of P0, P1, P2 and P3")
+    now = runtime.redis.fresh_now()
+    page = runtime.ledger.read(lambda db: _find(db, wanted, after, limit, now))
+    return Page(read(runtime, page.rows, now), page.after, page.is_cut)
+
+
+def _states(now: float) -> dict[str, Condition]:
+    """What each state asks of an open incident, beyond being open."""
+    return {
+        "unacknowledged": _own.acked_until <= now,
+        "acknowledged": _own.acked_until > now,
+        "stale": _own.expires_at < now,
+        "flapping": _own.flaps >= FLAPS_ALLOWED,
+    }
+
+
+def _tally(db: sa.Connection, level: int, now: float) -> tuple[int, ...]:
+    marks = (sa.case((_states(now)[mark], 1)).label(mark) for mark in _MARKS)
+    mine = sa.select(*marks).where(is_open(now), _own.level == level).order_by(_own.ends_at.desc())
+    some = mine.limit(MOST_COUNTED + 1).subquery()
+    return tuple(db.execute(sa.select(sa.func.count(), *map(sa.func.count, some.c))).one())
+
+
+def _find(db: sa.Connection, wanted: Search, after: str, limit: int, now: float) -> Page[Any]:
+    """Open incidents are read from their own index. Any other is found by its first alert."""
+    conditions = [each for state, each in _states(now).items() if state == wanted.state]
+    words = mentions(wanted.text, *_latest.c["title", "kind", "subject", "labels"])
+    if wanted.subject and not wanted.kind:
+        words.append(_latest.c.subject == text.fit(wanted.subject, text.SUBJECT))
+    conditions += [_own.kind == wanted.kind] if wanted.kind else []
+    conditions += [holds_of(_latest.c.id == _own.alert_id, words)] if words else []
+    levels = [LEVELS[wanted.severity]] if wanted.severity else _WORST_FIRST
+    few = _few_alerts(db, wanted)
+    if few is None and wanted.state not in ("closed", "all"):
+        parts = {NAMES[level]: is_open(now) & (_own.level == level) for level in levels}
+        return paging.scan(db, parts, _own["ends_at", "opened_at", "id"], conditions, after, limit)
+    if wanted.state != "all":
+        conditions.append(~is_open(now) if wanted.state == "closed" else is_open(now))
+    first = (alerts if few is None else few).c
+    is_wanted = holds_of(_own.id == first.id, [*conditions, _own.level.in_(levels)])
+    return paging.scan(db, {"": sa.true()}, first["accepted_at", "id"], [is_wanted], after, limit)
+
+
+def _few_alerts(db: sa.Connection, wanted: Search) -> sa.Subquery | None:
+    """The alerts of one key or of a rare kind, which a scan in any other order might not reach."""
+    if not wanted.kind:
+        return None
+    query = sa.select(*alerts.c["accepted_at", "id"])
+    if wanted.subject:
+        return query.where(alerts.c.key == key_of(wanted.kind, wanted.subject)).subquery()
+    first, last = key_range(wanted.kind)
+    query = query.where(alerts.c.key >= first, alerts.c.key < last).order_by(alerts.c.key)
+    is_rare = count(db, query.with_only_columns(alerts.c.key), paging.MOST_SCANNED).exact
+    return query.limit(paging.MOST_SCANNED).subquery() if is_rare else None

@@ -38,16 +38,25 @@ class Silenced:
 
 
 def history(
-    runtime: Runtime, kind: str | None = None, subject: str | None = None, limit: int = 50
+    runtime: Runtime,
+    kind: str | None = None,
+    subject: str | None = None,
+    limit: int = 50,
+    since: float = 0,
 ) -> list[Accepted]:
-    """Accepted alerts and resolves. Raises ValueError for a kind that cannot be one."""
-    return accepted.read(runtime, alert_ids(runtime, _keys(kind, subject), limit))
+    """Accepted alerts and later news of them. Raises ValueError for a kind that cannot be one."""
+    found = accepted.read(runtime, alert_ids(runtime, _keys(kind, subject), limit))
+    return [alert for alert in found if alert.accepted_at >= since]
 
 
 def silenced(
-    runtime: Runtime, kind: str | None = None, subject: str | None = None, limit: int = 50
+    runtime: Runtime,
+    kind: str | None = None,
+    subject: str | None = None,
+    limit: int = 50,
+    since: float = 0,
 ) -> list[Silenced]:
-    return held_back(runtime, _keys(kind, subject), limit)
+    return [h for h in held_back(runtime, _keys(kind, subject), limit) if h.last_at >= since]
 
 
 def latest_keys(runtime: Runtime, kind: str, subjectless: bool, limit: int = 50) -> list[str]:
@@ -75,7 +84,7 @@ def held_back(runtime: Runtime, keys: Keys, limit: int) -> list[Silenced]:
         named = silences.c.id.in_({row.silence_id for row in rows})
         query = sa.select(*silences.c["id", "reason", "ends_at"]).where(named)
         known = {row.id: row[1:] for row in db.execute(query)}
-        return [Silenced(*row, *known.get(row.silence_id, (None, None))) for row in rows]
+        return [Silenced(*row[:8], *known.get(row.silence_id, (None, None))) for row in rows]
 
     return runtime.ledger.read(work)
 

@@ -18,7 +18,6 @@ from onebeat_ops.answers.firing import Firing, firing
 
 NOT_INSTALLED = "No beat schedules the checks or reconcile: its app must call onebeat.install(app)"
 _STUCK_AFTER = 60
-_FAILURE_STANDS_FOR = 3600
 
 
 @dataclass(frozen=True)
@@ -56,12 +55,8 @@ class Status:
     failed: Failed | None = None
     silences: list[Silence] | None = None
     """Those that have yet to end."""
-
-    @property
-    def failing(self) -> list[str]:
-        """The channels that have refused something for good in the last hour."""
-        failures = self.failed.deliveries if self.failed else ()
-        return sorted({d.channel for d in failures if self.at - d.failed_at < _FAILURE_STANDS_FOR})
+    failing: list[str] | None = None
+    """The channels with a failed delivery that is still owed."""
 
 
 def status(runtime: Runtime, limit: int = 50) -> Status:
@@ -82,6 +77,7 @@ def status(runtime: Runtime, limit: int = 50) -> Status:
             failed=failed(runtime, limit),
             silences=ledger.read(lambda db: silences.ending_after(db, at)),
         )
+        known = replace(known, failing=list(known.failed.by_channel if known.failed else ()))
         ledger.write(touch)  # A standby answers every read.
     except Unavailable as error:
         known = replace(known, ledger=Store(False, str(error)))
@@ -135,4 +131,4 @@ def _problems(status: Status, settings: Settings) -> list[str]:
         for one in status.backlog or ()
         if one.since and status.at - one.since > _STUCK_AFTER
     ]
-    return found + [f"Deliveries to {name} have failed in the last hour" for name in status.failing]
+    return found + [f"Deliveries to {name} have failed" for name in status.failing or ()]

@@ -1,40 +1,33 @@
-"""One key's story: what was accepted and why, what was held back, and each attempt to send."""
+"""One key's story: what was accepted and why, what held it back, and each attempt to send."""
 
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 
 import sqlalchemy as sa
 
-from alerts.store.tables import windows
+from alerts import policy
+from alerts.incidents import CHECK, TOLD
+from alerts.muting import Muter
+from alerts.store import groups, muting
+from alerts.store.tables import alerts as alert_rows
+from alerts.store.tables import members, windows
 from onebeat.durations import spell
 from onebeat.runtime import Runtime
-from onebeat_ops.answers import accepted
-from onebeat_ops.answers.accepted import Accepted, Delivery
+from onebeat_ops.answers import accepted, incidents
+from onebeat_ops.answers.accepted import Accepted
+from onebeat_ops.answers.events import ENDINGS, Event, closing, events_of, silencing
 from onebeat_ops.answers.history import Silenced, alert_ids, held_back
+from onebeat_ops.answers.incidents import Incident, message_of
 
-_REASONS = {
-    "first": "no window was open, or only a less severe one",
-    "p0": "a P0 always goes",
-    "redis_down": "Redis was down, so it failed open",
-    "ledger_down": "the ledger was down, so it went through a fallback store",
-    "reopened": "it was raised again after its window had been closed early",
-}
+# A group hears of a member's end a moment later, and its resolve belongs to that member's story.
+_GROUP_LAG = 5.0
 _UNREACHED = {
     "failed": "The latest alert could not be delivered to",
     "cancelled": "The latest alert was cancelled for",
+    "held": "The latest alert is on hold for",
     "pending": "The latest alert has not yet reached",
     "unrouted": "The latest alert was not routed to",
 }
-
-
-@dataclass(frozen=True)
-class Event:
-    at: float
-    what: str
-    """accepted, resolved, silenced, attempt failed, waiting, or how a delivery ended."""
-    channel: str | None
-    replica: str | None
-    detail: str
 
 
 @dataclass(frozen=True)
@@ -44,7 +37,7 @@ class Timeline:
     subject: str
     title: str
     state: str
-    """firing, silenced, resolved, failed (on every channel), or ended (its window has)."""
+    """firing (its incident is open), silenced, resolved, or ended in another way."""
     summary: str
     """How it stands, what would become of the next raise, and who was not told."""
     held_until: float | None
@@ -58,26 +51,70 @@ class Timeline:
     """Whether the ledger has older alerts with this key."""
     repeats_are_live: bool
     """False with Redis down: it may have counted repeats that the ledger lacks."""
+    incident: Incident | None
 
 
 def timeline(runtime: Runtime, key: str, limit: int = 10) -> Timeline | None:
-    """The story of the latest `limit` alerts with `key`, or None if the ledger has none."""
+    """The story of the latest `limit` messages with `key`, or None if the ledger has none."""
     if not key.isprintable():
         return None
     ids = alert_ids(runtime, key, limit + 1)
-    alerts = accepted.read(runtime, ids[:limit], with_attempts=True)
     silenced = held_back(runtime, key, limit)
+    latest = sa.select(windows.c.incident_id).where(windows.c.key == key)
+    incident_id = runtime.ledger.read(lambda db: db.scalar(latest))
+    return _story(runtime, key, incident_id, ids, silenced, limit)
+
+
+def timeline_of(runtime: Runtime, incident: Incident, limit: int = 10) -> Timeline | None:
+    """The story of one incident, and of no other that its key has had."""
+    key, start = incident.key, incident.opened_at
+    own = _newest(key, start, limit + 1).where(alert_rows.c.incident_id == incident.incident_id)
+    ids = runtime.ledger.read(lambda db: list(db.scalars(own)))
+    silenced = [
+        held
+        for held in held_back(runtime, key, limit)
+        if held.last_at >= start and held.first_at <= (incident.closes_at or held.first_at)
+    ]
+    return _story(runtime, key, incident.incident_id, ids, silenced, limit)
+
+
+def _story(
+    runtime: Runtime,
+    key: str,
+    incident_id: str | None,
+    ids: list[str],
+    silenced: list[Silenced],
+    limit: int,
+) -> Timeline | None:
+    alerts = accepted.read(runtime, ids[:limit], with_attempts=True)
     if not alerts and not silenced:
         return None
+    # After its messages, so that the summary is never behind the events.
+    incident = incidents.incident(runtime, incident_id) if incident_id else None
+    of_groups = _group_messages(runtime, incident, limit) if incident else []
     query = sa.select(windows.c.ends_at, windows.c.firing).where(windows.c.key == key)
     ends_at, unresolved = runtime.ledger.read(lambda db: db.execute(query).first()) or (0, True)
-    moment = runtime.redis.fresh_now()  # Last, or a window closed meanwhile would seem open.
-    state, summary = _standing(alerts, silenced, ends_at, unresolved, moment)
-    if alerts and not alerts[0].is_resolve and state in ("firing", "ended"):
-        summary += _unreached(alerts[0], runtime.settings.channels)
-    events = [event for alert in reversed(alerts) for event in _events(alert, moment)]
-    events += map(_silencing, silenced)
-    latest = alerts[0] if alerts else silenced[0]
+    now = runtime.redis.fresh_now()  # Last, or a window closed meanwhile would seem open.
+    is_current = not incident or incident.is_latest
+    held_until = ends_at if is_current and unresolved and ends_at > now else None
+    if incident and incident.is_open:
+        state = "firing"
+        summary = " ".join([*_while_open(incident, held_until, now), *_muting(runtime, incident)])
+        if not incident.waits_for_group:
+            summary += _unreached(incident, runtime.settings.channels)
+    else:
+        state, summary = _once_closed(incident, alerts, silenced, unresolved, now)
+        if held_until:
+            summary += f" Repeats are held for {spell(held_until - now)} more."
+        elif is_current and state != "silenced":
+            summary += " The next one goes out."
+        if state == "ended" and (last := incident or next(iter(alerts), None)) and last.deliveries:
+            summary += _unreached(last, ())
+    events = [
+        e for alert in (*reversed(alerts), *reversed(of_groups)) for e in events_of(alert, now)
+    ]
+    events += [*map(silencing, silenced), *(closing(incident) if incident else ())]
+    latest = incident or (alerts[0] if alerts else silenced[0])
     return Timeline(
         key=key,
         kind=latest.kind,
@@ -85,33 +122,96 @@ def timeline(runtime: Runtime, key: str, limit: int = 10) -> Timeline | None:
         title=latest.title,
         state=state,
         summary=summary,
-        held_until=ends_at if state == "firing" else None,
+        held_until=held_until,
         events=sorted(events, key=lambda event: event.at),
         alerts=alerts,
         silenced=silenced,
-        has_earlier=len(ids) > limit,
+        has_earlier=len(ids) > limit or len(of_groups) >= limit,
         repeats_are_live=runtime.redis.up,
+        incident=incident,
     )
 
 
-def _standing(
-    alerts: list[Accepted], silenced: list[Silenced], ends_at: float, unresolved: bool, now: float
+def _newest(key: str, since: float, limit: int) -> "sa.Select[str]":
+    mine = alert_rows.c.key == key, alert_rows.c.accepted_at >= since
+    query = sa.select(alert_rows.c.id).where(*mine)
+    return query.order_by(alert_rows.c.accepted_at.desc()).limit(limit)
+
+
+def _group_messages(runtime: Runtime, incident: Incident, limit: int) -> list[Accepted]:
+    """What its routes sent for it. The ledger forgets a member that has left, so ask the routes."""
+    routed = policy.groups_for(message_of(incident), runtime.settings)
+    keys = {groups.key_for(*membership, incident.incident_id) for membership in routed}
+    joined = sa.select(members.c.group_key).where(members.c.incident_id == incident.incident_id)
+
+    def work(db: sa.Connection) -> list[str]:
+        found: list[str] = []
+        for key in sorted(keys.union(db.scalars(joined))):
+            query = _newest(key, incident.opened_at, limit)
+            if not incident.is_open:
+                end = (incident.closes_at or 0) + _GROUP_LAG
+                query = query.where(alert_rows.c.accepted_at <= end)
+            found += db.scalars(query)
+        return found
+
+    return accepted.read(runtime, runtime.ledger.read(work), with_attempts=True)
+
+
+def _while_open(incident: Incident, held_until: float | None, now: float) -> Iterator[str]:
+    yield "Firing."
+    if incident.acked_by:
+        left = spell((incident.acked_until or now) - now)
+        yield (
+            f"{incident.acked_by} has acknowledged it, which stops its reminders and escalation"
+            f" for {left} more, unless it gets worse."
+        )
+    if incident.is_stale:
+        yield f"It is stale: {incident.source} has stopped reporting it, which is no recovery."
+    if incident.recovers_at:
+        wait = spell(max(incident.recovers_at - now, 0))
+        yield f"It is flapping and clear for now. It resolves if it stays clear for {wait} more."
+    elif incident.is_flapping:
+        yield "It is flapping, so it resolves only once it has been clear for a while."
+    if incident.waits_for_group:
+        yield "It is grouped, and waits for the next message of its group."
+    if incident.severity == "P0" and incident.source in (None, CHECK):
+        yield "A P0 is never held back as a repeat."
+    elif incident.acked_by or incident.source not in (None, CHECK):
+        yield "Repeats are held, unless they are more severe."
+    elif held_until:
+        yield f"Repeats are held for {spell(held_until - now)} more, unless they are more severe."
+    else:
+        yield "The next repeat goes out."
+    if incident.closes_at is None and not incident.source:
+        yield "It stays open until someone acknowledges or resolves it."
+
+
+def _muting(runtime: Runtime, incident: Incident) -> Iterator[str]:
+    message, now = message_of(incident), runtime.redis.now()
+    rules = [rule for rule in runtime.settings.inhibits if policy.meets(message, rule.hold)]
+    active, causes = runtime.ledger.read(lambda db: muting.load(db, rules, now))
+    muter = Muter(active, rules, causes)
+    if silence := muter.silence(message):
+        yield f"It is silenced for {spell(silence.ends_at - now)} more ({silence.reason})."
+    if cause := muter.cause(message):
+        yield f"It is inhibited while {cause[1].kind} fires ({cause[1].title})."
+
+
+def _once_closed(
+    incident: Incident | None,
+    alerts: list[Accepted],
+    silenced: list[Silenced],
+    unresolved: bool,
+    now: float,
 ) -> tuple[str, str]:
-    if alerts and unresolved and ends_at > now:
-        if alerts[0].severity == "P0":
-            return "firing", "Firing. A P0 is never held back as a repeat."
-        wait = spell(ends_at - now)
-        return "firing", f"Firing. Repeats are held for {wait} more, unless they are more severe."
-    for held in silenced:
-        if held.until and held.until > now:
-            return "silenced", f"Silenced for {spell(held.until - now)} more: {held.reason}"
-    if not alerts or (silenced and silenced[0].last_at > alerts[0].accepted_at):
-        return "ended", "It was silenced, and the silence has ended. The next one goes out."
-    if not unresolved:
-        return "resolved", "Resolved. The next one goes out."
-    if all(delivery.state == "failed" for delivery in alerts[0].deliveries):
-        return "failed", "It failed on every channel. The next one is tried afresh."
-    return "ended", "Its window has ended. The next one goes out."
+    if not incident or incident.is_latest:
+        for held in silenced:
+            if held.until and held.until > now:
+                return "silenced", f"Silenced for {spell(held.until - now)} more: {held.reason}"
+        if not alerts or (silenced and silenced[0].last_at > alerts[0].accepted_at):
+            return "ended", "It was silenced, and the silence has ended."
+    ending = incident.ending if incident else None if unresolved else "resolved"
+    return "resolved" if ending in TOLD else "ended", ENDINGS[ending]
 
 
 def _unreached(alert: Accepted, channels: Iterable[str]) -> str:
@@ -122,52 +222,3 @@ def _unreached(alert: Accepted, channels: Iterable[str]) -> str:
         for state, words in _UNREACHED.items()
         if (names := [name for name, its in states.items() if its == state])
     )
-
-
-def _events(alert: Accepted, now: float) -> Iterator[Event]:
-    if alert.is_resolve:
-        yield Event(alert.accepted_at, "resolved", None, alert.replica, alert.title)
-    else:
-        yield Event(alert.accepted_at, "accepted", None, alert.replica, _acceptance(alert))
-    for delivery in alert.deliveries:
-        for attempt in delivery.attempts:
-            yield Event(
-                attempt.at, "attempt failed", delivery.channel, attempt.replica, attempt.error
-            )
-        # Replicas' clocks differ a little, and nothing is delivered before it is accepted.
-        at = max(delivery.finished_at or now, alert.accepted_at)
-        detail = _progress(delivery, "resolve" if alert.is_resolve else "alert", now)
-        what = "waiting" if delivery.state == "pending" else delivery.state
-        yield Event(at, what, delivery.channel, delivery.replica, detail)
-
-
-def _acceptance(alert: Accepted) -> str:
-    words = f"[{alert.severity}] {alert.title} ({_REASONS.get(alert.reason, alert.reason)}"
-    if alert.severity != "P0" or alert.repeats:
-        window = spell(alert.ends_at - alert.accepted_at)
-        words += f"; {_times(alert.repeats, 'repeat')} held in its {window} window"
-    return words + ")"
-
-
-def _progress(delivery: Delivery, what: str, now: float) -> str:
-    failures = _times(delivery.failures, "failed attempt")
-    if delivery.state == "failed":
-        return f"gave up on the {what} after {failures}: {delivery.error}"
-    if delivery.state in ("cancelled", "held"):
-        return f"the {what}: {delivery.error}"
-    if delivery.state == "pending":
-        when = f"in {spell(delivery.due_at - now)}" if delivery.due_at > now else "now"
-        return f"the {what}; its next attempt is due {when}"
-    words = f"the {what}, in a digest" if delivery.state == "digested" else f"the {what}"
-    return f"{words}, after {failures}" if delivery.failures else words
-
-
-def _silencing(held: Silenced) -> Event:
-    detail = f"{_times(held.times, 'raise')} held by silence {held.silence_id}"
-    return Event(
-        held.last_at, "silenced", None, None, f"{detail}: {held.reason}" if held.reason else detail
-    )
-
-
-def _times(count: int, noun: str) -> str:
-    return f"{count:,} {noun}{'' if count == 1 else 's'}"

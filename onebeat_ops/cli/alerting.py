@@ -1,11 +1,12 @@
-"""`send`, `resolve` and `retry`."""
+"""`send`, `ack`, `resolve` and `retry`."""
 
 from typing import TYPE_CHECKING, Any
 
 import click
 
+from onebeat.errors import Unavailable
 from onebeat_ops.cli import options, terminal
-from onebeat_ops.cli.mistakes import Mistake, refusing
+from onebeat_ops.cli.mistakes import refusing
 from onebeat_ops.cli.options import examples
 
 if TYPE_CHECKING:
@@ -45,24 +46,52 @@ def send(kind: str, labels: tuple[tuple[str, str], ...], as_json: bool, **alert:
     _report(outcome, words, as_json)
 
 
+@click.command(epilog=examples("ack db_down --subject eu", "ack db_down --subject eu --by on-call"))
+@click.argument("kind")
+@options.subject
+@options.by
+@options.as_json
+def ack(kind: str, subject: str | None, by: str | None, as_json: bool) -> None:
+    """Take an incident, and stop its reminders and escalation.
+
+    The channels that got it are told who has it. Without --subject, this takes the incidents of
+    KIND that have none.
+    """
+    options.start()
+    from onebeat_ops import actions
+
+    with refusing(actions.Refused):
+        outcome = actions.acknowledge_kind(options.request(by), kind, subject).detail
+    is_taken = outcome.reason.endswith("already")
+    words = {
+        "accepted": "Acknowledged.",
+        "duplicate": f"{outcome.reason}." if is_taken else _nothing_fires(subject),
+    }
+    _report(outcome, words, as_json)
+
+
 @click.command(epilog=examples("resolve service_down --subject api"))
 @click.argument("kind")
 @options.subject
+@options.by
 @options.as_json
-def resolve(kind: str, subject: str | None, as_json: bool) -> None:
+def resolve(kind: str, subject: str | None, by: str | None, as_json: bool) -> None:
     """End an alert, and tell the channels that got it.
 
     Without --subject, this ends the alerts of KIND that have none.
     """
     options.start(tell_outages=True)
-    import alerts
+    from alerts import Outcome
+    from onebeat_ops import actions
 
-    with refusing(ValueError):
-        outcome = alerts.resolve(kind, subject)
-    hint = "" if subject else " without a subject; name one with --subject"
+    try:
+        with refusing(actions.Refused):
+            outcome = actions.resolve_kind(options.request(by), kind, subject).detail
+    except Unavailable as error:
+        outcome = Outcome("failed", None, str(error))
     words = {
         "accepted": f"Resolved; {outcome.reason}." if outcome.reason else "Resolved.",
-        "duplicate": f"Nothing is firing{hint}.",
+        "duplicate": _nothing_fires(subject),
     }
     _report(outcome, words, as_json)
 
@@ -76,23 +105,20 @@ def retry(channel: str | None, alert_id: str | None, as_json: bool) -> None:
 
     `onebeat status` lists them. Only the latest of each key goes, and none that was resolved since.
     """
-    runtime = options.start()
-    from alerts import channels
-    from alerts.outbox import Outbox
-    from onebeat.settings.sections import suggest
-    from onebeat_ops import answers
+    options.start()
+    from onebeat_ops import actions
 
-    known = runtime.settings.channels
-    channels.load(known)  # This process may have to deliver.
-    if channel and channel not in known:
-        raise Mistake(f"there is no channel named {channel!r}{suggest(channel, list(known))}")
-    if alert_id and not answers.key_of_alert(runtime, alert_id):
-        raise Mistake(f"the ledger has no alert with the id {alert_id!r}")
-    count = runtime.part(Outbox).retry(alert_id, channel)
+    with refusing(actions.Refused):
+        result = actions.retry(options.request(), alert_id, channel)
     if as_json:
-        terminal.show_json({"queued": count})
+        terminal.show_json({"queued": result.detail})
     else:
-        terminal.say(f"Deliveries queued again: {count:,}." if count else "Nothing to retry.")
+        terminal.say(result.words)
+
+
+def _nothing_fires(subject: str | None) -> str:
+    hint = "" if subject else " without a subject; name one with --subject"
+    return f"Nothing is firing{hint}."
 
 
 def _report(outcome: "Outcome", words: dict[str, str], as_json: bool) -> None:

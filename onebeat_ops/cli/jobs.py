@@ -49,6 +49,7 @@ def run(job: str, force: bool, dry_run: bool, wait: float, as_json: bool) -> Non
         return
     with _one_message():
         if not dry_run:
+            _record_run(f"checks.{check}" if check else "reconcile.run")
             _show(_run_check(check, settings, force) if check else _pass(settings, force), as_json)
         elif check:
             _preview_check(check, settings, as_json)
@@ -65,10 +66,11 @@ def approve(as_json: bool) -> None:
     row still changes only after two 404s a period apart.
     """
     runtime = options.start()
-    from reconcile import hosting, records
+    from onebeat_ops import actions
+    from reconcile import hosting
 
     hosting.job(runtime.settings)  # A mistake in the settings must not leave half of this done.
-    count = records.approve(runtime.ledger)
+    count = actions.approve(options.request()).detail
     if not count:
         _show({"outcome": "skipped", "reason": "no pass is waiting for approval"}, as_json)
         return
@@ -98,16 +100,12 @@ def resume(job: str, as_json: bool) -> None:
 
 
 def _switch(job: str, outcome: str, as_json: bool) -> None:
-    runtime = options.start()
-    from onebeat.jobs import control
+    options.start()
+    from onebeat_ops import actions
 
-    now = runtime.redis.fresh_now()
-    with refusing(LookupError):
-        names = runtime.ledger.write(
-            lambda db: (
-                control.pause(db, job) if outcome == "paused" else control.resume(db, job, now)
-            )
-        )
+    change = actions.pause if outcome == "paused" else actions.resume
+    with refusing(actions.Refused):
+        names = change(options.request(), job).detail
     if as_json:
         terminal.show_json({"outcome": outcome, "jobs": names})
     else:
@@ -122,6 +120,13 @@ def _hint(job: str, settings: "Settings", otherwise: str = "") -> str:
     return (
         suggest(job, known) or otherwise or f"; the settings have {', '.join(known[:20]) or 'none'}"
     )
+
+
+def _record_run(job: str) -> None:
+    from onebeat_ops import actions
+
+    asked = actions.Result("done", f"Asked for a run of {job}.")
+    actions.once(options.request(), "run", job, lambda: asked, needs_ledger=False)
 
 
 def _run_on_a_worker(runtime: "Runtime", job: str, force: bool, wait: float, as_json: bool) -> None:

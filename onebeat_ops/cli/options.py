@@ -2,10 +2,13 @@
 
 import atexit
 import gc
+import getpass
 import io
 import logging
 import os
 import sys
+import time
+from datetime import UTC, datetime
 from typing import TYPE_CHECKING
 
 import click
@@ -15,6 +18,7 @@ from onebeat_ops.cli import terminal
 
 if TYPE_CHECKING:
     from onebeat.runtime import Runtime
+    from onebeat_ops.actions import Request
 
 
 def start(*, tell_outages: bool = False) -> "Runtime":
@@ -42,6 +46,32 @@ def name(text: str) -> str:
     return text
 
 
+def request(by: str | None = None) -> "Request":
+    """For an action, which the ledger records under `by`, or else under the user's login name."""
+    from onebeat_ops.actions import Request
+
+    try:
+        return Request(by or getpass.getuser(), "command")
+    except (KeyError, OSError):  # A container's user may have no name.
+        return Request("unknown", "command")
+
+
+def moment(text: str) -> float:
+    try:
+        when = datetime.fromisoformat(text.strip().upper().removesuffix(" UTC"))
+    except ValueError:
+        raise ValueError(f'{text!r:.60} is not a time such as "2027-01-02 18:00".') from None
+    return when.replace(tzinfo=when.tzinfo or UTC).timestamp()
+
+
+def past(text: str) -> float:
+    """A time, or how long ago it was."""
+    at = moment(text) if "-" in text[1:] else time.time() - durations.seconds(text)
+    if at > time.time():
+        raise ValueError(f"{text!r:.60} is in the future.")
+    return at
+
+
 class _Warnings(logging.Handler):
     def emit(self, record: logging.LogRecord) -> None:
         terminal.warn(record.getMessage())
@@ -66,6 +96,7 @@ as_json = click.option(
     "--json", "as_json", is_flag=True, callback=_reserve_stdout, help="Print JSON."
 )
 subject = click.option("--subject", metavar="TEXT", help="What it is about, such as an id.")
+by = click.option("--by", metavar="NAME", help="Who does it. The default is your login name.")
 severity = click.option(
     "--severity", type=severities.read, metavar="P0..P3", help="P0 is the most severe."
 )

@@ -1,9 +1,6 @@
 """`silence add`, `silence list` and `silence end`."""
 
-import getpass
-import re
 from collections.abc import Sequence
-from datetime import UTC, datetime
 from typing import TYPE_CHECKING
 
 import click
@@ -14,15 +11,8 @@ from onebeat_ops.cli.mistakes import Mistake, refusing
 from onebeat_ops.cli.options import examples
 
 if TYPE_CHECKING:
-    from alerts.silences import Matcher, Silence
-
-
-def _time(text: str) -> float:
-    try:
-        when = datetime.fromisoformat(text.strip().upper().removesuffix(" UTC"))
-    except ValueError:
-        raise ValueError(f'{text!r:.60} is not a time such as "2027-01-02 18:00".') from None
-    return when.replace(tzinfo=when.tzinfo or UTC).timestamp()
+    from alerts.silences import Silence
+    from onebeat_ops.actions import Preview
 
 
 @click.group(
@@ -36,6 +26,7 @@ def silence() -> None:
     epilog=examples(
         'silence add service_down --subject api --for 2h --reason "planned move"',
         'silence add --label team=storage --until "2027-01-02 18:00" --reason upgrade',
+        'silence add disk_full --from "2027-01-02 22:00" --for 2h --reason "new disks"',
         "silence add disk_full --severity P0 --for 30m --reason resizing",
     )
 )
@@ -44,16 +35,28 @@ def silence() -> None:
 @options.severity
 @options.labels
 @click.option("--for", "length", type=options.DURATION, help="How long it lasts, such as 2h.")
-@click.option("--until", type=_time, metavar="TIME", help="Its end: UTC, unless it has an offset.")
+@click.option(
+    "--from",
+    "starts_at",
+    type=options.moment,
+    metavar="TIME",
+    help="Its start. The default is now.",
+)
+@click.option(
+    "--until", type=options.moment, metavar="TIME", help="Its end: UTC, unless it has an offset."
+)
 @click.option("--reason", required=True, help="Why. `onebeat why` shows it.")
-@click.option("--author", help="Who asks. The default is your login name.")
+@click.option("--author", "--by", help="Who asks. The default is your login name.")
+@click.option("--dry-run", is_flag=True, help="List the open incidents that it would hold.")
 @options.as_json
 def add(
     labels: Sequence[tuple[str, str]],
     length: float | None,
+    starts_at: float | None,
     until: float | None,
     reason: str,
     author: str | None,
+    dry_run: bool,
     as_json: bool,
     **named: str | None,
 ) -> None:
@@ -68,22 +71,29 @@ def add(
     if (length is None) == (until is None):
         raise Mistake("give the silence an end, with either --for or --until")
     runtime = options.start()
-    from alerts import silences
-    from alerts.store.silences import save
+    from onebeat_ops import actions
 
     now = runtime.redis.fresh_now()
-    ends_at = now + length if length else until or 0
-    if not now < ends_at <= now + durations.LONGEST:
+    ends_at = (starts_at or now) + length if length else until or 0
+    if until and not now < until <= now + durations.LONGEST:
         raise Mistake(f"--until must be in the next ten years; it is {terminal.moment(now)} UTC")
-    with refusing(ValueError):
-        matchers = [_matcher(*condition) for condition in conditions]
-        new = silences.new(matchers, reason, author or _login(), now, ends_at)
-    runtime.ledger.write(lambda db: save(db, new))
+    matchers = [actions.matcher(*condition) for condition in conditions]
+    with refusing(actions.Refused):
+        found = actions.preview(matchers)
+        if dry_run:
+            _show_preview(found, as_json)
+            return
+        request = options.request(author)
+        new = actions.silence(request, matchers, reason, ends_at, starts_at).detail
     if as_json:
         terminal.show_json(new)
         return
-    terminal.say(f"Silence {new.id} holds {_holds(new)} until {terminal.moment(ends_at)} UTC.")
-    if silences.Matcher("severity", "P0") not in new.matchers:
+    span = f"from {terminal.moment(new.starts_at)} " * (new.starts_at > now + 1)
+    terminal.say(
+        f"Silence {new.id} holds {_holds(new)} {span}until {terminal.moment(ends_at)} UTC."
+    )
+    terminal.say(f"Open incidents that it matches: {_how_many(found)}.")
+    if actions.matcher("severity", "P0") not in new.matchers:
         terminal.say("A P0 still goes out.")
 
 
@@ -110,6 +120,7 @@ def end(silence_id: str, as_json: bool) -> None:
     """End a silence now. The start of its ID is enough."""
     runtime = options.start()
     from alerts.store import silences
+    from onebeat_ops import actions
 
     now = runtime.redis.fresh_now()
     standing = runtime.ledger.read(lambda db: silences.ending_after(db, now))
@@ -117,11 +128,11 @@ def end(silence_id: str, as_json: bool) -> None:
     if len(meant) != 1:
         fault = "more than one silence has" if meant else "no silence that has yet to end has"
         raise Mistake(f"{fault} an id that begins {silence_id!r:.60}; see `onebeat silence list`")
-    runtime.ledger.write(lambda db: silences.end(db, meant[0].id, now))
+    result = actions.end_silence(options.request(), meant[0].id)
     if as_json:
         terminal.show_json({"outcome": "ended", "id": meant[0].id})
     else:
-        terminal.say(f"Ended the silence of {_holds(meant[0])}.")
+        terminal.say(result.words)
 
 
 def show(found: Sequence["Silence"], now: float) -> None:
@@ -134,20 +145,24 @@ def show(found: Sequence["Silence"], now: float) -> None:
     terminal.table(("ID", "HOLDS", "ENDS", "AUTHOR", "REASON"), rows, "There is no silence.")
 
 
-def _matcher(name: str, value: str) -> "Matcher":
-    from alerts.silences import Matcher
+def _show_preview(found: "Preview", as_json: bool) -> None:
+    rows = [
+        (fate, alert.severity, alert.kind, alert.subject, alert.title)
+        for fate, its in (("held", found.held), ("goes", found.spared))
+        for _, alert in its
+    ]
+    headings = "FATE", "SEVERITY", "KIND", "SUBJECT", "TITLE"
+    if as_json:
+        matches = [dict(zip(map(str.lower, headings), row, strict=True)) for row in rows]
+        terminal.show_json({"outcome": "previewed", "matches": matches, "whole": found.is_whole})
+        return
+    terminal.table(headings, rows, "No open incident meets its conditions.")
+    terminal.say(f"No silence was made. Open incidents that it would hold: {_how_many(found)}.")
 
-    if name == "kind" and "*" in value:
-        return Matcher(name, ".*".join(map(re.escape, value.split("*"))), regex=True)
-    return Matcher(name, value)
+
+def _how_many(found: "Preview") -> str:
+    return f"{len(found.held):,}" + ("" if found.is_whole else " or more")
 
 
 def _holds(silence: "Silence") -> str:
     return ", ".join(map(str, silence.matchers))
-
-
-def _login() -> str:
-    try:
-        return getpass.getuser()
-    except (KeyError, OSError):  # A container's user may have no name.
-        return "unknown"

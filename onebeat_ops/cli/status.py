@@ -8,7 +8,7 @@ from onebeat_ops.cli import options, silence, terminal
 from onebeat_ops.cli.history import delivered
 from onebeat_ops.cli.mistakes import Failure
 from onebeat_ops.cli.options import examples
-from onebeat_ops.cli.terminal import relative, say, table
+from onebeat_ops.cli.terminal import heading, relative, say, table
 
 if TYPE_CHECKING:
     from onebeat.jobs.report import JobStatus
@@ -74,13 +74,13 @@ def _show(found: "Status", limit: int) -> None:
     say(f"{terminal.moment(found.at)} UTC: {states}.", bold=True)
     for problem in found.problems:
         say(f"! {problem.rstrip('.')}.", colour="red")
-    _heading("Replicas")
+    heading("Replicas")
     if found.replicas is None:
         say("Unknown while Redis is down.")
     else:
         _replicas(found.replicas, found.at)
     if found.jobs is None or not (found.firing and found.failed):
-        _heading("Jobs, alerts and channels")
+        heading("Jobs, alerts and channels")
         say("Unknown while the ledger is down.")
         return
     _jobs(found.jobs, limit, found.at)
@@ -89,13 +89,8 @@ def _show(found: "Status", limit: int) -> None:
     if found.failed.deliveries:
         _failed(found.failed, found.at)
     if found.silences:
-        _heading("Silences")
+        heading("Silences")
         silence.show(found.silences, found.at)
-
-
-def _heading(text: str) -> None:
-    say()
-    say(text, bold=True)
 
 
 def _replicas(replicas: "list[Replica]", now: float) -> None:
@@ -107,7 +102,7 @@ def _replicas(replicas: "list[Replica]", now: float) -> None:
 
 
 def _jobs(jobs: "list[JobStatus]", limit: int, now: float) -> None:
-    _heading("Jobs" if len(jobs) < limit else f"Jobs: {limit} shown, with any that are in trouble")
+    heading("Jobs" if len(jobs) < limit else f"Jobs: {limit} shown, with any that are in trouble")
     rows = [
         (
             job.name,
@@ -131,31 +126,35 @@ def _trouble(job: "JobStatus", now: float) -> str | None:
 
 
 def _firing(firing: "Firing", now: float) -> None:
-    _heading(f"Firing: {firing.count}")
+    marked = ", ".join(f"{n:,} {state}" for state, n in firing.by_state.items() if n)
+    heading(f"Firing: {firing.count}" + (f" ({marked})" if marked else ""))
     rows = [
         (
             alert.severity,
             alert.kind,
             alert.subject,
-            relative(alert.accepted_at, now),
-            f"{alert.repeats:,}",
+            f"{alert.times:,}",
+            relative(alert.opened_at, now),
+            relative(alert.seen_at, now),
+            ", ".join(alert.marks).replace("acknowledged", f"acknowledged by {alert.acked_by}"),
             delivered(alert),
             alert.title,
         )
         for alert in firing.alerts
     ]
     if rows:
-        table(("SEV", "KIND", "SUBJECT", "SINCE", "REPEATS", "CHANNELS", "TITLE"), rows)
+        headings = "SEV", "KIND", "SUBJECT", "TIMES", "FIRST", "LAST", "STATE", "CHANNELS", "TITLE"
+        table(headings, rows)
 
 
 def _backlog(backlog: "list[Backlog]", now: float) -> None:
-    _heading("Backlog")
+    heading("Backlog")
     rows = [(one.channel, one.waiting, relative(one.since, now), one.error) for one in backlog]
     table(("CHANNEL", "WAITING", "OLDEST", "LAST ERROR"), rows, "These settings name no channel.")
 
 
 def _failed(failed: "Failed", now: float) -> None:
-    _heading(f"Failed deliveries: {failed.count} (`onebeat retry` queues them again)")
+    heading(f"Failed deliveries: {failed.count} (`onebeat retry` queues them again)")
     rows = [
         (relative(one.failed_at, now), one.channel, one.kind, one.subject, one.alert_id, one.error)
         for one in failed.deliveries

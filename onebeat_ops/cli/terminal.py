@@ -39,6 +39,11 @@ def say(text: str = "", *, bold: bool = False, colour: str | None = None) -> Non
     click.secho(plain(text), bold=bold, fg=colour)
 
 
+def heading(text: str) -> None:
+    say()
+    say(text, bold=True)
+
+
 def warn(text: str) -> None:
     click.echo(f"Warning: {plain(text)}", err=True)
 

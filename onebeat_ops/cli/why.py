@@ -25,8 +25,8 @@ _MOST_KEYS = 5
 def why(kind: str, subject: str | None, limit: int, as_json: bool) -> None:
     """Tell what happened to an alert, and why.
 
-    Shows when and where it was accepted, the repeats held, silences, and each attempt on each
-    channel. Without --subject, it shows the latest few of KIND.
+    Shows when and where it was accepted, what held it back or followed it up, and each attempt on
+    each channel. Without --subject, it shows the latest few of KIND.
     """
     runtime = options.start()
     from onebeat_ops import answers
@@ -62,6 +62,10 @@ def _keys(runtime: "Runtime", kind: str, subject: str | None) -> list[str]:
 def _show(timeline: "Timeline") -> None:
     terminal.say(f"{timeline.kind} {timeline.subject or timeline.title}", bold=True)
     terminal.say(timeline.summary)
+    if incident := timeline.incident:
+        first, last = terminal.moment(incident.opened_at), terminal.moment(incident.seen_at)
+        often = f"{incident.times:,} times, first at {first} and last at {last}"
+        terminal.say(f"Raised {often if incident.times > 1 else f'once, at {first}'} UTC.")
     if timeline.held_until:
         terminal.say(f"Its window ends at {terminal.moment(timeline.held_until)} UTC.")
     terminal.say()

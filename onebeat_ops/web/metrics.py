@@ -15,7 +15,7 @@ from onebeat_ops import answers
 from onebeat_ops.answers import Status
 
 MOST_JOBS = 1000
-MOST_WAITING = 1_000_000
+MOST_WAITING, MOST_FAILED = 1_000_000, 10_000
 _ROLES = ("worker", "beat")
 
 routes = flask.Blueprint("metrics", __name__)
@@ -27,7 +27,8 @@ def metrics() -> flask.Response:
     status, jobs = answers.status(current, limit=1), []
     if status.ledger.up:
         jobs = current.ledger.read(lambda db: report.jobs(db, status.at, MOST_JOBS))
-        status = replace(status, backlog=answers.backlog(current, most=MOST_WAITING))
+        backlog = answers.backlog(current, most=MOST_WAITING)
+        status = replace(status, backlog=backlog, failed=answers.failed(current, 0, MOST_FAILED))
     text = generate_latest(_Figures(status, jobs))
     return flask.Response(text, content_type="text/plain; version=0.0.4; charset=utf-8")
 
@@ -54,14 +55,19 @@ def _of_alerts(status: Status) -> Iterator[Metric]:
     if not (status.firing and status.failed):
         return
     firing = status.firing.by_severity.items()
-    yield _gauge("alerts_firing", "Alerts whose windows are open.", "severity", firing)
+    yield _gauge("alerts_firing", "Open incidents.", "severity", firing)
+    marked = status.firing.by_state.items()
+    yield _gauge("incidents", "Open incidents that are in this state.", "state", marked)
     backlog = status.backlog or []
     waiting = [(one.channel, one.waiting.number) for one in backlog]
     yield _gauge("deliveries_waiting", "Deliveries yet to arrive.", "channel", waiting)
     ages = [(one.channel, max(status.at - (one.since or status.at), 0)) for one in backlog]
     yield _gauge("deliveries_oldest_seconds", "How long the oldest has waited.", "channel", ages)
+    names = dict.fromkeys([*(one.channel for one in backlog), *status.failed.by_channel])
+    failing = [(name, name in status.failed.by_channel) for name in names]
+    yield _gauge("channel_failing", "Whether a failed delivery is still owed.", "channel", failing)
     failed = status.failed.count.number
-    yield GaugeMetricFamily("onebeat_deliveries_failed", "Deliveries that were given up.", failed)
+    yield GaugeMetricFamily("onebeat_deliveries_failed", "Given up, and still owed.", failed)
     active = sum(silence.starts_at <= status.at for silence in status.silences or ())
     yield GaugeMetricFamily("onebeat_silences_active", "Silences in force.", active)
 

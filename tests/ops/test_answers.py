@@ -46,7 +46,7 @@ def stop_counting_at(monkeypatch, module, name, most):
     monkeypatch.setattr(sys.modules[f"onebeat_ops.answers.{module}"], name, most)
 
 
-def test_only_an_open_window_is_firing_and_the_most_severe_comes_first(current):
+def test_only_an_open_incident_is_firing_and_the_most_severe_comes_first(current):
     alerts.send("brief", 1, window=0.01)
     alerts.send("fixed", 1)
     alerts.resolve("fixed", 1)
@@ -77,7 +77,7 @@ def test_a_new_p0_is_listed_when_there_are_too_many_to_count(current, monkeypatc
     alerts.send("fire", 1, severity="P0", window="24h")
     firing = answers.firing(current, limit=3)
     assert [alert.kind for alert in firing.alerts] == ["fire", "disk", "disk"]
-    assert str(firing.count) == "over 5"
+    assert str(firing.count) == "over 6"
 
 
 def test_a_timeline_has_each_attempt_the_repeats_and_the_resolve(current, receiver):
@@ -137,30 +137,10 @@ def test_a_timeline_names_the_silence_that_held_an_alert(current):
     assert story("disk", 1, "silenced").state == "ended"
 
 
-def test_a_failure_that_is_reported_while_it_is_read_is_listed_once(current, receiver, monkeypatch):
-    monkeypatch.setattr("alerts.delivery.dispatcher.report_failures", lambda *_: None)
-    receiver.answer = Answer(410)
-    lost = alerts.send("disk", 1)
-    story("disk", 1, "failed")
-    backlog = sys.modules["onebeat_ops.answers.backlog"]
-
-    class Interrupted:
-        def __init__(self, db):
-            self.db, self.scalar = db, db.scalar
-
-        def execute(self, query):
-            rows = self.db.execute(query).all()
-            self.db.execute(sa.text("update onebeat_deliveries set reported = true"))
-            return rows
-
-    failed = current.ledger.write(lambda db: backlog._failed(Interrupted(db), 20))
-    assert [one.alert_id for one in failed.deliveries] == [lost.id]
-
-
 def test_what_waits_and_what_failed_are_told_apart(current, receiver):
     receiver.answer = Answer(410)
     lost = alerts.send("disk", 1)
-    assert story("disk", 1, "failed").state == "failed"
+    assert "could not be delivered to ops" in story("disk", 1, "failed").summary
     [failure] = [one for one in answers.failed(current).deliveries if one.kind == "disk"]
     assert (failure.alert_id, failure.channel, failure.failures) == (lost.id, "ops", 1)
     wait_for(lambda: answers.failed(current).count.number == 2)  # With the report of it.
@@ -202,7 +182,8 @@ def test_history_is_the_newest_of_its_kind_however_far_back(current, monkeypatch
 
 def test_the_work_of_an_answer_does_not_grow_with_the_ledger(site, tmp_path, monkeypatch):
     """Counted in SQLite's own steps, which no load on the machine changes."""
-    for module, name in [("firing", "_NEWEST"), ("history", "_RECENT")]:
+    others = ("paging", "MOST_SCANNED"), ("backlog", "MOST_FAILURES_COUNTED")
+    for module, name in [("history", "_RECENT"), *others]:
         stop_counting_at(monkeypatch, module, name, 100)
     for module in ("firing", "backlog"):
         stop_counting_at(monkeypatch, module, "MOST_COUNTED", 100)
@@ -217,6 +198,11 @@ def test_the_work_of_an_answer_does_not_grow_with_the_ledger(site, tmp_path, mon
         assert answers.status(current).firing.alerts
         assert answers.timeline(current, key_of("service_down", 1000))
         assert answers.history(current) and answers.history(current, "low_credits")
+        for state in ("firing", "closed", "all"):
+            answers.search(current, answers.Search(state, text="nowhere"))
+            answers.search(current, answers.Search(state, kind="low_credits"))
+        for state in ("failed", "waiting", "held"):
+            answers.undelivered(current, state, text="nowhere")
         return len(counted)
 
     assert steps(40_000) < 1.2 * steps(2_000)

@@ -108,3 +108,25 @@ def test_retry_delivers_what_had_failed(site, receiver):
     assert ask(site, "retry", "--id", sent["id"]) == {"queued": 1}
     assert [alert["id"] for alert in receiver.alerts("disk")] == [sent["id"]]
     assert site.onebeat("retry", "--id", sent["id"]).stdout == "Nothing to retry.\n"
+
+
+def test_an_acknowledgement_shows_in_status_why_history_and_the_report(site):
+    which = "disk", "--subject", "1"
+    site.onebeat("send", *which, "--severity", "P1")
+    assert site.onebeat("ack", *which, "--by", "on-call").stdout == "Acknowledged.\n"
+    assert "on-call has acknowledged it already" in site.onebeat("ack", *which).stdout
+    assert "acknowledged by on-call" in site.onebeat("status").stdout
+    assert "on-call" in site.onebeat("history", "--actions").stdout
+    assert len(ask(site, "history", "--since", "1h")["alerts"]) == 2
+    assert ask(site, "history", "--since", "0.01s")["alerts"] == []
+    report = site.onebeat("report", "--since", "7d").stdout
+    assert "disk" in report and "The median was" in report
+
+
+def test_a_silence_may_start_later(site):
+    start = (datetime.now(timezone(timedelta(hours=9))) + timedelta(hours=1)).isoformat()
+    added = ask(site, "silence", "add", "disk", "--from", start, "--for", "2h", "--reason", "x")
+    assert (
+        added["ends_at"] == added["starts_at"] + 7200 == pytest.approx(time.time() + 10800, abs=60)
+    )
+    assert ask(site, "send", "disk")["outcome"] == "accepted"
