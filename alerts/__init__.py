@@ -36,7 +36,15 @@ def send_many(alerts: Iterable[Alert]) -> list[Outcome]:
 
 
 def send_on_commit(
-    kind: str, subject: object = None, title: str = "", *, using: str | None = None, **more: Any
+    kind: str,
+    subject: object = None,
+    title: str = "",
+    *,
+    body: str = "",
+    severity: str | None = None,
+    window: float | str | timedelta | None = None,
+    labels: Mapping[str, object] | None = None,
+    using: str | None = None,
 ) -> None:
     """In Django, `send` once the open transaction on the database `using` commits, or else now.
 
@@ -45,7 +53,7 @@ def send_on_commit(
     from django.db import transaction
 
     subject = None if subject is None else str(subject)  # A deleted row's id is gone by then.
-    alert = identify(Alert(kind, subject, title, **more), {}).alert
+    alert = identify(Alert(kind, subject, title, body, severity, window, labels), {}).alert
     transaction.on_commit(lambda: admit((alert,)), using=using)
 
 

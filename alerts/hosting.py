@@ -55,9 +55,10 @@ def prune(db: "sa.Connection", before: float, limit: int) -> int:
 def install(app: "Celery[Any]") -> None:
     from celery import signals
 
-    queue: Any = task_queue.name(app, runtime.current().settings)
+    queue = task_queue.name(app, runtime.current().settings)
     options: dict[str, Any] = {"acks_late": True, "reject_on_worker_lost": True, "shared": False}
-    app.task(name="alerts.dispatch", bind=True, queue=queue, max_retries=None, **options)(dispatch)  # type: ignore[no-untyped-call]
+    task: Any = app.task(dispatch, name="alerts.dispatch", bind=True, max_retries=None, **options)  # type: ignore[call-overload]
+    task.queue = queue  # As an option of the decorator, Celery warns that it is deprecated.
 
     def prepare_worker(instance: Any, **_: Any) -> None:
         if instance.app is app:

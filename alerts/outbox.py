@@ -12,6 +12,7 @@ from alerts import channels, silences
 from alerts.alert import Outcome
 from alerts.delivery.fallback import Fallback, confirmations
 from alerts.delivery.notifier import Notifier
+from alerts.group_commit import Call, GroupCommit
 from alerts.incidents import Source
 from alerts.maintenance import claims
 from alerts.policy import Draft
@@ -30,25 +31,15 @@ class Outbox:
     def __init__(self, runtime: Runtime) -> None:
         self._runtime, self._redis, self._ledger = runtime, runtime.redis, runtime.ledger
         self._notifier, self._fallback = runtime.part(Notifier), runtime.part(Fallback)
+        self._group_commit = GroupCommit(self._commit)
         self._unsilenced_until = -math.inf
 
     def accept(self, drafts: Sequence[Draft], owner: str) -> dict[str, Outcome]:
         """The outcome for each key. `owner` may have the lease on its claim."""
-        asked_at = self._redis.now()
-        try:
-            work = partial(admission.accept, drafts=self._muted(drafts))
-            verdicts = admission.write(self._ledger, work, LEDGER_DEADLINE)
-        except Unavailable:
-            return self._fallback.accept(drafts, owner)
-        # If Redis misses these, the lease runs out and the ledger answers for the next repeat.
-        commands = confirmations(self._redis, drafts, verdicts, owner, asked_at)
-        outcomes = {key: verdict.outcome for key, verdict in verdicts.items()}
-        if any(outcome.status == "accepted" for outcome in outcomes.values()):
-            self._notifier.notify(along=commands)
-        elif commands:
-            with contextlib.suppress(Unavailable):
-                self._redis.call_all(commands)
-        return outcomes
+        with contextlib.suppress(Unavailable):
+            if outcomes := self._group_commit.submit(Call(drafts, owner)):
+                return {draft.key: outcomes[draft.key] for draft in drafts}
+        return self._fallback.accept(drafts, owner)
 
     def resolve(self, keys: Sequence[str], note: str = "") -> list[Outcome]:
         def close(db: sa.Connection, at: float) -> dict[str, str | None]:
@@ -88,7 +79,7 @@ class Outbox:
         loaded = channels.load(self._runtime.settings.channels)
         takers = [name for name, channel in loaded.items() if channel.takes("acknowledged")]
         try:
-            self._fallback.forward()
+            self._fallback.forward(LEDGER_DEADLINE)
             facts = keys, by, takers, self._redis.fresh_now(), self._runtime.replica
             outcomes = self._ledger.write(lambda db: acknowledgement.acknowledge(db, *facts))
         except Unavailable as error:
@@ -121,11 +112,29 @@ class Outbox:
         is_here = self._fallback.read(lambda db: admission.known_ids(db, [alert_id]))
         return bool(is_here) and not self._fallback.await_delivery([alert_id])
 
+    def _commit(self, calls: Sequence[Call]) -> dict[str, Outcome]:
+        asked_at, drafts = self._redis.now(), [draft for call in calls for draft in call.drafts]
+        work = partial(admission.accept, drafts=self._muted(drafts))
+        verdicts = admission.write(self._ledger, work, LEDGER_DEADLINE)
+        # If Redis misses these, the lease runs out and the ledger answers for the next repeat.
+        commands = [
+            command
+            for call in calls
+            for command in confirmations(self._redis, call.drafts, verdicts, call.owner, asked_at)
+        ]
+        outcomes = {key: verdict.outcome for key, verdict in verdicts.items()}
+        if any(outcome.status == "accepted" for outcome in outcomes.values()):
+            self._notifier.notify(along=commands)
+        elif commands:
+            with contextlib.suppress(Unavailable):
+                self._redis.call_all(commands)
+        return outcomes
+
     def _close(
         self, keys: Sequence[str], work: Callable[[sa.Connection, float], Mapping[str, str | None]]
     ) -> list[Outcome]:
         """In the ledger first, and then in Redis."""
-        self._fallback.forward()
+        self._fallback.forward(LEDGER_DEADLINE)
         at, reopened = self._redis.fresh_now(), 0
         closed = self._ledger.write(lambda db: work(db, at), LEDGER_DEADLINE)
         with contextlib.suppress(Unavailable):  # Maintenance frees them later.

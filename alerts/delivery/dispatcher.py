@@ -37,6 +37,7 @@ log = logging.getLogger(__name__)
 
 _POLL, _SOON = 0.5, 0.05
 _LONGEST_SLEEP = 24 * 3600
+_GATHER = 0.025  # In a stream of alerts, the pause that lets a batch form.
 _DEADLINE = 1.5
 _LOOK_AHEAD = 100  # For a channel that takes one message a turn, so that muting is done in bulk.
 _LAST_REQUESTS = 10.0
@@ -60,7 +61,7 @@ class Dispatcher:
         }
         self._wakeup = threading.Event()
         self._due_at = math.inf  # By the monotonic clock.
-        self._polls = False
+        self._polls = self._has_caught_up = False
         self._exit = ExitHold(self.is_busy)
         spawn("dispatcher", self._run)
 
@@ -114,6 +115,9 @@ class Dispatcher:
                 log.exception("Dispatching failed")
                 delay = 1
             self._due_at = time.monotonic() + delay
+            if self._has_caught_up:
+                self._has_caught_up = False
+                time.sleep(_GATHER)
 
     def _dispatch(self) -> float:
         """Serve each queue that is due. Returns how long it is until one is due again."""
@@ -138,13 +142,15 @@ class Dispatcher:
         # A resolve must not follow a later alert of its key, which a fallback store has sent.
         if self._is_on_ledger and any(each.message.resolved for each in due):
             with contextlib.suppress(Unavailable):
-                if mirror.forward(self._runtime):
-                    return True
+                if not mirror.is_empty(self._redis):
+                    spawn("forward", self._forward)
+                    due = [each for each in due if not each.message.resolved]
         token, leased_at = os.urandom(8).hex(), time.monotonic()
         wanted = self._batches(pool, due)[:room]
         leased = self._lease(pool, wanted, token) if wanted else []
         for batch in self._cleared(pool, leased, token):
             pool.put(Request(token, batch, leased_at))
+        self._has_caught_up |= 0 < len(leased) == len(due) < room
         return len(leased) < len(wanted) and not pool.interval
 
     def _find(self, pool: ChannelPool, room: int) -> list[PendingDelivery]:
@@ -226,6 +232,11 @@ class Dispatcher:
         if any(result.is_final_failure for result in results):
             self._follow_up()
         self.wake()
+
+    def _forward(self) -> None:
+        reentry.inside.set(True)
+        with contextlib.suppress(Unavailable):
+            mirror.forward(self._runtime)
 
     def _follow_up(self) -> None:
         """What maintenance would do in a moment. A caller that delivers for itself has none."""

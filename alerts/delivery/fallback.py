@@ -5,6 +5,7 @@ Its rows are copied to Redis at once, and forwarded to the ledger when that retu
 """
 
 import contextlib
+import fcntl
 import hashlib
 import json
 import logging
@@ -32,7 +33,7 @@ from alerts.store.admission import Verdict
 from onebeat import threads
 from onebeat.claims import Claims, Hold
 from onebeat.errors import Unavailable
-from onebeat.ledger import Ledger
+from onebeat.ledger import DEADLINE, Ledger
 from onebeat.ledger.drivers import Work
 from onebeat.redis_client import Command, Redis
 from onebeat.runtime import Runtime
@@ -40,8 +41,6 @@ from onebeat.runtime import Runtime
 T = TypeVar("T")
 log = logging.getLogger(__name__)
 
-_BATCH = 500
-_DEADLINE = 5.0
 _CALLER_WAITS = 0.8
 _TEND_EVERY = 0.2
 
@@ -54,6 +53,7 @@ class Fallback:
         name = f"{hashlib.sha256(stores.encode()).hexdigest()[:16]}.db"
         self._paths = [folder / f"onebeat-{os.geteuid()}" / name for folder in _scratch_folders()]
         self._opened: tuple[Ledger, Dispatcher] | None = None
+        self._last_forwarded: forwarding.Bundle | None = None
         self._lock = threading.Lock()
 
     def accept(self, drafts: Sequence[Draft], owner: str) -> dict[str, Outcome]:
@@ -62,7 +62,7 @@ class Fallback:
         drafts = [_local(draft, now) for draft in drafts]
         try:
             store, dispatcher = self._open()
-            verdicts = admission.write(store, lambda db: admission.accept(db, drafts), _DEADLINE)
+            verdicts = admission.write(store, lambda db: admission.accept(db, drafts), DEADLINE)
         except Unavailable as error:
             return {d.key: _failed(d, f"the fallback store is down too ({error})") for d in drafts}
         ids = [str(verdict.outcome.id) for verdict in verdicts.values()]
@@ -124,21 +124,30 @@ class Fallback:
                 return self._open()[0].read(work)
         return None
 
-    def forward(self) -> None:
-        """Move one batch of this host's rows to the ledger. May raise `Unavailable`."""
-        if self._runtime.ledger.up and self.read(forwarding.is_empty) is False:
-            store, now = self._open()[0], self._redis.now()
-            bundle = store.read(lambda db: forwarding.oldest(db, _BATCH))
-            mirror.merge(self._runtime, bundle)
-            store.write(lambda db: forwarding.forget(db, bundle, now))
-            self._runtime.part(Notifier).notify()
+    def forward(self, timeout: float = DEADLINE) -> bool:
+        """Move one batch to the ledger, unless another process is. May raise `Unavailable`.
+
+        Returns whether there may be more.
+        """
+        if not (self._runtime.ledger.up and self.read(forwarding.is_empty) is False):
+            return False
+        store, now = self._open()[0], self._redis.now()
+        with _exclusive(self._lock_path) as is_mine:
+            if not is_mine:
+                return False
+            bundle = store.read(lambda db: forwarding.oldest(db, mirror.BATCH))
+            if bundle != self._last_forwarded:  # Rows that are being sent stay, and do not change.
+                mirror.merge(self._runtime, bundle, timeout)
+                self._runtime.part(Notifier).notify()
+            self._last_forwarded = bundle
+            return store.write(lambda db: forwarding.forget(db, bundle, now)) > 0
 
     def tend(self) -> None:
         """Forward what this host's processes have left, or deliver it while the ledger is down."""
         reentry.inside.set(True)
-        if self._runtime.ledger.up:
-            self.forward()
-        elif self.read(forwarding.is_empty) is False:
+        while self.forward():
+            time.sleep(0.01)  # Lets other writers at the ledger.
+        if self.read(forwarding.is_empty) is False:
             self._open()[1].wake()
 
     def close(self) -> None:
@@ -154,7 +163,7 @@ class Fallback:
                 path = next((each for each in existing_first if _is_private(each.parent)), None)
                 if not path:
                     raise Unavailable("it has no folder to write in; set ONEBEAT_FALLBACK_DIR")
-                store = Ledger(f"sqlite:///{path}")
+                store, self._lock_path = Ledger(f"sqlite:///{path}"), path.with_suffix(".lock")
                 self._opened = store, Dispatcher(self._runtime, store)
                 threads.repeat("fallback", self.tend, _TEND_EVERY, until=self._runtime.closed)
             return self._opened
@@ -188,6 +197,25 @@ def _failed(draft: Draft, cause: str) -> Outcome:
     reason = f"the ledger is down, and {cause}"
     log.error("Alert not delivered (%s): %s", reason, json.dumps(asdict(draft.message)))
     return Outcome("failed", draft.message.id, reason)
+
+
+@contextlib.contextmanager
+def _exclusive(path: Path) -> Iterator[bool]:
+    """Yields whether the lock was free."""
+    try:
+        lock = path.open("w")
+    except OSError as error:
+        raise Unavailable(f"{path}: {error.strerror}") from None
+    with lock:
+        try:
+            fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        except BlockingIOError:
+            yield False
+            return
+        try:
+            yield True
+        finally:  # A child that was forked meanwhile would keep it.
+            fcntl.flock(lock, fcntl.LOCK_UN)
 
 
 def _scratch_folders() -> Iterator[Path]:

@@ -25,12 +25,15 @@ class Guard:
 
     def take(self, wanted: Sequence[tuple[str, PendingDelivery]]) -> dict[int, str]:
         """Lock each (channel, delivery). Returns, by id, those that are `SENT` or another's."""
-        keys = [self._key(*each) for each in wanted]
         try:
-            refused = self._redis.run(_GUARD, keys, [self._owner, int(LEASE * 1000)])
+            refused = self._redis.call(*self._locking(wanted))
         except Unavailable:
             return {}
         return {wanted[at][1].id: why for at, why in zip(refused[::2], refused[1::2], strict=True)}
+
+    def renew(self, held: Sequence[tuple[str, PendingDelivery]]) -> None:
+        """Without waiting: a Redis that hangs must not delay the recording of results."""
+        self._redis.tell([self._locking(held)])
 
     def settle(self, results: Iterable[Result], wait: bool) -> None:
         """Leave a receipt for what was sent, and unlock the rest."""
@@ -55,6 +58,9 @@ class Guard:
                 if result.retry_in is None and not each.was_forwarded
             ]
         )
+
+    def _locking(self, wanted: Sequence[tuple[str, PendingDelivery]]) -> Command:
+        return _GUARD([self._key(*each) for each in wanted], [self._owner, int(LEASE * 1000)])
 
     def _key(self, channel: str, delivery: PendingDelivery) -> str:
         return self._redis.key(f"delivery:{channel}/{delivery.message.id}")

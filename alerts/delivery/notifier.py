@@ -21,7 +21,7 @@ from onebeat.runtime import Runtime
 log = logging.getLogger(__name__)
 
 _NOTIFY = Script(__file__, "notify")
-_GATHER = 0.015  # In a stream of alerts, the pause that lets a batch form.
+_STREAM = 0.02  # Alerts that are this close together share a wake-up.
 _RENEW_EVERY = 1.0
 
 
@@ -41,7 +41,7 @@ class Notifier:
             return
         with contextlib.suppress(Unavailable):
             if self._redis.call_all(commands)[-1]:
-                self._heard_until = now + _GATHER
+                self._heard_until = now + _STREAM
                 self._confirm_later()
                 return
             self._warn_of_another_ledger()
@@ -51,7 +51,7 @@ class Notifier:
         """Deliver for other processes, until this one ends."""
         self._stands_by = True
         self._runtime.part(Dispatcher).keep_polling()
-        threads.repeat("notifier", self._listen, _GATHER, until=self._runtime.closed)
+        threads.repeat("notifier", self._listen, _STREAM, until=self._runtime.closed)
 
     def close(self) -> None:
         if self._subscription:

@@ -113,7 +113,7 @@ class Recorder:
             return
         self._renewed_at, now = time.monotonic(), self._runtime.redis.now()
         leased = list(self._leased.values())
-        self._guard.take([(lease.channel, each) for lease in leased for each in lease.batch])
+        self._guard.renew([(lease.channel, each) for lease in leased for each in lease.batch])
 
         def renew(db: sa.Connection) -> None:
             for lease in leased:

@@ -99,11 +99,10 @@ def merge(db: sa.Connection, bundle: Bundle, settings: Settings, now: float, rep
     _copy_alerts(db, bundle.alerts, settings)
     _copy_deliveries(db, bundle.deliveries)
     resolution.note_resolves(db, bundle.resolves)
-    firing = set(in_order)
-    for at, ended in _ended(db, in_order).items():
-        resolution.resolve(db, ended, at, replica)
-        firing.difference_update(ended)
-    _keep_last_word_true(db, sorted(firing), now, replica)
+    if ended := _ended(db, in_order):
+        resolution.resolve(db, sorted(ended), now, replica)
+        resolution.backdate(db, ended)
+    _keep_last_word_true(db, in_order, now, replica)
     resolution.free_unheard(db, in_order, now)
 
 
@@ -148,8 +147,8 @@ def _copy_deliveries(db: sa.Connection, rows: Sequence[Mapping[str, Any]]) -> No
     db.execute(either, [copy | {"token": None} for copy in copies])
 
 
-def _ended(db: sa.Connection, keys: Sequence[str]) -> dict[float, list[str]]:
-    """The keys whose last resolve is later than their last alert, by the time of that resolve."""
+def _ended(db: sa.Connection, keys: Sequence[str]) -> dict[str, float]:
+    """The keys that are yet to be closed for a resolve that followed their last alert, and when."""
     covering = {key: [key] for key in keys}
     for key in keys:
         first, last = key_range(kind_of(key), subjectless=True)
@@ -161,38 +160,42 @@ def _ended(db: sa.Connection, keys: Sequence[str]) -> dict[float, list[str]]:
     raised = latest.where(
         among(alerts.c.key, "keys"), ~alerts.c.is_resolve, alerts.c.event == "firing"
     )
-    ended: dict[float, list[str]] = {}
+    is_unresolved = sa.func.count() > sa.func.count(alerts.c.resolved_at)
+    is_firing = sa.exists().where(windows.c.key == alerts.c.key, windows.c.firing)
+    raised, ended = raised.having(is_unresolved | is_firing), {}
     for key, raised_at in db.execute(raised, {"keys": listed(keys)}).all():
         if (at := max(resolved_at.get(name, 0) for name in covering[key])) > raised_at:
-            ended.setdefault(at, []).append(key)
+            ended[key] = at
     return ended
 
 
 def _keep_last_word_true(db: sa.Connection, keys: Sequence[str], now: float, replica: str) -> None:
-    """A key that fires may have been sent from one store before a resolve left the other."""
+    """Two stores send side by side, so a channel may get a key's messages in the wrong order."""
     query = (
         sa.select(*messages.COLUMNS, *deliveries.c["channel", "finished_at", "token"])
-        .add_columns(deliveries.c.id.label("delivery"), alerts.c.resolved_at, alerts.c.incident_id)
-        .join(deliveries, deliveries.c.alert_id == alerts.c.id)
-        .join(windows, (windows.c.key == alerts.c.key) & windows.c.firing)
-        .where(among(alerts.c.key, "keys"), deliveries.c.state.not_in(["failed", "cancelled"]))
+        .add_columns(deliveries.c.id.label("delivery"), *alerts.c["resolved_at", "incident_id"])
+        .add_columns(windows.c.firing)
+        .join_from(alerts, deliveries, deliveries.c.alert_id == alerts.c.id)
+        .join(windows, windows.c.key == alerts.c.key)
+        .where(among(alerts.c.key, "keys"), alerts.c.event == "firing")
+        .where(deliveries.c.state.in_(["pending", "delivered", "digested"]))
         .order_by(deliveries.c.finished_at.nulls_last(), deliveries.c.id)
     )
-    firings, last_words = {}, {}
+    true_words, last_words = {}, {}
     for row in db.execute(query, {"keys": listed(keys)}).all():
         last_words[row.key, row.channel] = row
-        if row.event == "firing" and not (row.is_resolve or row.resolved_at):
-            firings[row.key, row.channel] = row
-    for (key, channel), firing in firings.items():
-        if not (last := last_words[key, channel]).is_resolve:
+        if not (row.is_resolve or row.resolved_at) if row.firing else row.is_resolve:
+            true_words[row.key, row.channel] = row
+    for (key, channel), truth in true_words.items():
+        if (last := last_words[key, channel]).is_resolve == truth.is_resolve:
             continue
-        if last.finished_at or last.token:
-            again = replace(messages.read(firing), id=text.new_id(now), accepted_at=now)
-            messages.enqueue(
-                db,
-                [Outgoing(again, [channel], "reopened", replica, incident_id=firing.incident_id)],
-            )
-        else:
+        if last.is_resolve and not (last.finished_at or last.token):
             cancel(db, [last.delivery], "the alert fires again", now)
             ended_by_it = alerts.c.key == key, alerts.c.resolved_at == last.accepted_at
             db.execute(alerts.update().where(*ended_by_it).values(resolved_at=None))
+        else:
+            again = replace(messages.read(truth), id=text.new_id(now), accepted_at=now)
+            outgoing = Outgoing(
+                again, [channel], "resolve" if again.resolved else "reopened", replica
+            )
+            messages.enqueue(db, [outgoing._replace(incident_id=truth.incident_id)])

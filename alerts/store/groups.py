@@ -18,11 +18,18 @@ from alerts.store import incidents as stored
 from alerts.store import messages, news
 from alerts.store.messages import Outgoing
 from alerts.store.tables import PENDING_BY_KEY, alerts, deliveries, groups, incidents, members
-from onebeat.ledger.prepared import among, listed
+from onebeat.ledger.prepared import Prepared, among, listed
 from onebeat.ledger.schema import upsert
 from onebeat.settings.model import Route
 
 KEY_PREFIX = key_of(rules.KIND, ":")[:-1]
+_theirs = sa.select(members.c.group_key).where(among(members.c.incident_id, "ids"))
+_LOCK_THEIRS = Prepared(
+    sa.select(groups.c.key)
+    .where(groups.c.key.in_(_theirs))
+    .order_by(groups.c.key)
+    .with_for_update()
+)
 
 
 def join(
@@ -66,9 +73,7 @@ def wake(db: sa.Connection, incident_ids: Collection[str], **changes: object) ->
     """Have the groups of these incidents looked at now. Returns their keys, locked."""
     if not incident_ids:
         return []
-    theirs = sa.select(members.c.group_key).where(among(members.c.incident_id, "ids"))
-    locking = sa.select(groups.c.key).where(groups.c.key.in_(theirs)).order_by(groups.c.key)
-    keys = list(db.scalars(locking.with_for_update(), {"ids": listed(list(incident_ids))}))
+    keys = [row.key for row in _LOCK_THEIRS.rows(db, {"ids": listed(list(incident_ids))})]
     if keys:
         change = groups.update().where(among(groups.c.key, "keys")).values(due_at=0, **changes)
         db.execute(change, {"keys": listed(keys)})

@@ -11,6 +11,9 @@ from onebeat.ledger.prepared import Prepared, among, listed
 from onebeat.ledger.schema import Row, replace
 
 _SAVE = Prepared(partial(replace, table=heartbeats))
+_FORGET = Prepared(
+    heartbeats.delete().where(among(heartbeats.c.key, "keys")).returning(heartbeats.c.key)
+)
 
 
 def note(db: sa.Connection, drafts: Sequence[Draft]) -> None:
@@ -30,5 +33,4 @@ def expired(db: sa.Connection, now: float) -> Sequence[Row]:
 
 def forget(db: sa.Connection, keys: Sequence[str]) -> list[str]:
     """Expect these no more. Returns those that were expected."""
-    gone = heartbeats.delete().where(among(heartbeats.c.key, "keys")).returning(heartbeats.c.key)
-    return list(db.scalars(gone, {"keys": listed(keys)}))
+    return [row.key for row in _FORGET.rows(db, {"keys": listed(keys)})]

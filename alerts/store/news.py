@@ -10,7 +10,7 @@ from alerts import text
 from alerts.store import messages
 from alerts.store.messages import Outgoing
 from alerts.store.tables import HELD, alerts, deliveries
-from onebeat.ledger.prepared import among, listed
+from onebeat.ledger.prepared import Prepared, among, listed
 
 _UNRESOLVED = among(alerts.c.key, "keys"), alerts.c.resolved_at.is_(None), ~alerts.c.is_resolve
 _IS_FOLLOW_UP = alerts.c.event.in_(["reminder", "escalation"])
@@ -28,12 +28,12 @@ def tell_resolved(
     db: sa.Connection, keys: Sequence[str], at: float, replica: str, note: str = ""
 ) -> dict[str, str]:
     """Queue a resolve for each key that has unresolved alerts. Returns the resolves' ids."""
-    _cancel(db, keys, _IS_FOLLOW_UP | HELD, "it was resolved first", at)
+    _cancel(db, keys, _FOLLOW_UPS_OR_HELD, "it was resolved first", at)
     outgoing = [
         each._replace(message=replace(each.message, resolved=True, note=note))
         for each in _copies(db, keys, at, replica)
     ]
-    db.execute(alerts.update().where(*_UNRESOLVED).values(resolved_at=at), {"keys": listed(keys)})
+    _MARK_RESOLVED.run(db, {"keys": listed(keys), "resolved_at": at})
     messages.enqueue(db, outgoing)
     return {each.message.key: each.message.id for each in outgoing}
 
@@ -47,7 +47,7 @@ def tell_acknowledged(
     replica: str,
 ) -> dict[str, str]:
     """Queue an acknowledgement for each key, in those of its channels that are `takers` of one."""
-    _cancel(db, keys, _IS_FOLLOW_UP, f"acknowledged by {by}", at)
+    _cancel(db, keys, _FOLLOW_UPS, f"acknowledged by {by}", at)
     outgoing = [
         each._replace(
             message=replace(each.message, event="acknowledged", by=by, note=""),
@@ -69,31 +69,15 @@ def p0_ids(db: sa.Connection, keys: Sequence[str]) -> dict[str, tuple[str, ...]]
     return {key: tuple(row.id for row in its) for key, its in by_key}
 
 
-def _cancel(
-    db: sa.Connection, keys: Sequence[str], which: sa.ColumnElement[bool], why: str, now: float
-) -> None:
+def _cancel(db: sa.Connection, keys: Sequence[str], which: Prepared, why: str, now: float) -> None:
     """Even one that is leased: its dispatcher looks again just before it sends a follow-up."""
-    waiting = sa.select(deliveries.c.id).where(deliveries.c.alert_id == alerts.c.id, *_UNRESOLVED)
-    waiting = waiting.where(which, deliveries.c.state.in_(["pending", "held"]))
-    if ids := db.scalars(waiting, {"keys": listed(keys)}).all():
-        end = deliveries.update().where(among(deliveries.c.id, "ids"))
-        end = end.where(deliveries.c.state.in_(["pending", "held"]))
-        end = end.values(state="cancelled", error=why, finished_at=now, failing_since=None)
-        db.execute(end.values(held_by=None), {"ids": listed(ids)})
+    if ids := [row.id for row in which.rows(db, {"keys": listed(keys)})]:
+        _CANCEL.run(db, {"ids": listed(ids), "error": why, "finished_at": now})
 
 
 def _copies(db: sa.Connection, keys: Sequence[str], at: float, replica: str) -> Iterator[Outgoing]:
     """A copy of each key's latest alert, for every channel that has any of its unresolved ones."""
-    told = (
-        sa.select(*messages.COLUMNS, alerts.c.incident_id, deliveries.c.channel)
-        .add_columns(_OPENS_A_PAGE.label("opens_a_page"))
-        .outerjoin(deliveries, (deliveries.c.alert_id == alerts.c.id) & may_arrive(deliveries))
-        .where(*_UNRESOLVED, alerts.c.event != "acknowledged")
-        .order_by(alerts.c.key, alerts.c.accepted_at, deliveries.c.id)
-    )
-    for _, group in itertools.groupby(
-        db.execute(told, {"keys": listed(keys)}).all(), lambda r: r.key
-    ):
+    for _, group in itertools.groupby(_TOLD.rows(db, {"keys": listed(keys)}), lambda r: r.key):
         rows = list(group)
         last = next((row for row in reversed(rows) if row.event in ("firing", "update")), rows[-1])
         message = replace(
@@ -108,3 +92,24 @@ def _copies(db: sa.Connection, keys: Sequence[str], at: float, replica: str) -> 
         yield Outgoing(
             message, channels, "resolve", replica, previous_id=last.id, incident_id=last.incident_id
         )
+
+
+_TOLD = Prepared(
+    sa.select(*messages.COLUMNS, alerts.c.incident_id, deliveries.c.channel)
+    .add_columns(_OPENS_A_PAGE.label("opens_a_page"))
+    .outerjoin(deliveries, (deliveries.c.alert_id == alerts.c.id) & may_arrive(deliveries))
+    .where(*_UNRESOLVED, alerts.c.event != "acknowledged")
+    .order_by(alerts.c.key, alerts.c.accepted_at, deliveries.c.id)
+)
+_MARK_RESOLVED = Prepared(alerts.update().where(*_UNRESOLVED))
+_waits = deliveries.c.state.in_(["pending", "held"])
+_waiting = sa.select(deliveries.c.id).where(
+    deliveries.c.alert_id == alerts.c.id, *_UNRESOLVED, _waits
+)
+_FOLLOW_UPS = Prepared(_waiting.where(_IS_FOLLOW_UP))
+_FOLLOW_UPS_OR_HELD = Prepared(_waiting.where(_IS_FOLLOW_UP | HELD))
+_CANCEL = Prepared(
+    deliveries.update()
+    .where(among(deliveries.c.id, "ids"), _waits)
+    .values(state="cancelled", failing_since=sa.null(), held_by=sa.null())
+)

@@ -1,6 +1,7 @@
 """Windows that end early: by a resolve, or because their alert can reach nobody."""
 
 from collections.abc import Mapping, Sequence
+from typing import Any
 
 import sqlalchemy as sa
 
@@ -10,7 +11,7 @@ from alerts.message import Message
 from alerts.policy import FREED
 from alerts.store import admission, groups, incidents, messages, news, silences, tables
 from alerts.store.tables import alerts, deliveries, resolves, windows
-from onebeat.ledger.prepared import among, listed
+from onebeat.ledger.prepared import Prepared, among, listed
 from onebeat.ledger.schema import upsert
 
 _OF_KEYS = among(windows.c.key, "keys")
@@ -35,43 +36,35 @@ def resolve(
     silences.note_resolved(db, keys)
     if not admission.lock_windows(db, keys):
         return {}
-    keys = [*keys, *_superseded_by(db, keys, at)]
-    named, is_open = {"keys": listed(keys)}, windows.c.ends_at > at
-    closing = windows.update().where(_OF_KEYS, windows.c.firing | windows.c.closed_at.is_not(None))
-    closing = closing.values(
-        firing=False,
-        closed_at=at,
-        ends_at=sa.case((is_open, at), else_=windows.c.ends_at),
-        claimed_until=sa.case((is_open, windows.c.ends_at), else_=windows.c.claimed_until),
-    )
-    db.execute(closing, named)
-    unresolved = [each for each in incidents.latest(db, keys).values() if each.ending not in TOLD]
+    latest = incidents.latest(db, keys)
+    if others := _superseded_by(db, latest, at):
+        keys, latest = [*keys, *others], latest | incidents.latest(db, others)
+    _CLOSE.run(db, {"keys": listed(keys), "at": at})
+    unresolved = [each for each in latest.values() if each.ending not in TOLD]
     incidents.save(db, [closed(each, ending, at)._replace(family=None) for each in unresolved])
     groups.wake(db, [each.id for each in unresolved])
     return news.tell_resolved(db, keys, at, replica, note)
 
 
-def _superseded_by(db: sa.Connection, keys: Sequence[str], now: float) -> list[str]:
+def backdate(db: sa.Connection, times: Mapping[str, float]) -> None:
+    """These windows really ended earlier, and their claims may have turned repeats away since."""
+    _SET_CLOSED.run(db, *({"own": key, "closed_at": at} for key, at in sorted(times.items())))
+
+
+def _superseded_by(db: sa.Connection, latest: Mapping[str, Incident], now: float) -> list[str]:
     """The other severities of these alerts, whose resolves waited for the last one to end."""
-    if not (families := [i.family for i in incidents.latest(db, keys).values() if i.family]):
+    if not (families := [i.family for i in latest.values() if i.family]):
         return []
     query = sa.select(*incidents.COLUMNS).where(among(tables.incidents.c.family, "families"))
     rows = db.execute(query, {"families": listed(families)})
-    others = [each for each in map(Incident._make, rows) if each.key not in keys]
+    others = [each for each in map(Incident._make, rows) if each.key not in latest]
     firing = {each.family for each in others if each.is_open(now)}
     return sorted({i.key for i in others if i.ending == "superseded" and i.family not in firing})
 
 
 def note_resolves(db: sa.Connection, times: Mapping[str, float]) -> None:
     """Remember when each key was resolved, even one of which this store has no alert yet."""
-    if times:
-        insert = upsert(db.dialect.name, resolves)
-        later = insert.on_conflict_do_update(
-            index_elements=["key"],
-            set_={"at": insert.excluded.at},
-            where=resolves.c.at < insert.excluded.at,
-        )
-        db.execute(later, [{"key": key, "at": at} for key, at in sorted(times.items())])
+    _NOTE_RESOLVES.run(db, *({"key": key, "at": at} for key, at in sorted(times.items())))
 
 
 def free_unheard(db: sa.Connection, keys: Sequence[str], now: float) -> None:
@@ -107,19 +100,13 @@ def stale_claims(
     db: sa.Connection, limit: int, keys: Sequence[str] | None = None
 ) -> list[tuple[Message, float, float]]:
     """Each window that ended early and may still be held in Redis: its alert, length and end."""
-    query = (
-        sa.select(*messages.COLUMNS, alerts.c.ends_at, windows.c.closed_at)
-        .join_from(windows, alerts, alerts.c.id == windows.c.alert_id)
-        .where(windows.c.closed_at.is_not(None), *([] if keys is None else [_OF_KEYS]))
-    )
-    rows = db.execute(query.limit(limit), {"keys": listed(keys or [])})
+    asked = {"most": limit} if keys is None else {"most": limit, "keys": listed(keys)}
+    rows = (_STALE if keys is None else _STALE_AMONG).rows(db, asked)
     return [(messages.read(row), row.ends_at - row.accepted_at, row.closed_at) for row in rows]
 
 
 def note_freed(db: sa.Connection, closed_at: Mapping[str, float]) -> None:
-    same = windows.c.key == sa.bindparam("own"), windows.c.closed_at == sa.bindparam("closed")
-    rows = [{"own": key, "closed": at} for key, at in sorted(closed_at.items())]
-    db.execute(windows.update().where(*same).values(closed_at=None), rows)
+    _FREED.run(db, *({"own": key, "closed": at} for key, at in sorted(closed_at.items())))
 
 
 def suspect_claims(db: sa.Connection, now: float) -> None:
@@ -128,3 +115,38 @@ def suspect_claims(db: sa.Connection, now: float) -> None:
     ended_early = windows.c.claimed_until > now, windows.c.ends_at + 0 <= now
     unmarked = windows.update().where(*ended_early, windows.c.closed_at.is_(None))
     db.execute(unmarked.values(closed_at=windows.c.ends_at))
+
+
+def _later_resolve(dialect: str) -> Any:
+    insert = upsert(dialect, resolves)
+    at = insert.excluded.at
+    return insert.on_conflict_do_update(
+        index_elements=["key"], set_={"at": at}, where=resolves.c.at < at
+    )
+
+
+_at = sa.bindparam("at", type_=sa.Double)
+_is_open = windows.c.ends_at > _at
+_CLOSE = Prepared(
+    windows.update()
+    .where(_OF_KEYS, windows.c.firing | windows.c.closed_at.is_not(None))
+    .values(
+        firing=sa.false(),
+        closed_at=_at,
+        ends_at=sa.case((_is_open, _at), else_=windows.c.ends_at),
+        claimed_until=sa.case((_is_open, windows.c.ends_at), else_=windows.c.claimed_until),
+    )
+)
+_NOTE_RESOLVES = Prepared(_later_resolve)
+_own = windows.update().where(windows.c.key == sa.bindparam("own"))
+_SET_CLOSED = Prepared(_own.where(windows.c.closed_at.is_not(None)))
+_FREED = Prepared(
+    _own.where(windows.c.closed_at == sa.bindparam("closed")).values(closed_at=sa.null())
+)
+_stale = (
+    sa.select(*messages.COLUMNS, alerts.c.ends_at, windows.c.closed_at)
+    .join_from(windows, alerts, alerts.c.id == windows.c.alert_id)
+    .where(windows.c.closed_at.is_not(None))
+    .limit(sa.bindparam("most", type_=sa.Integer))
+)
+_STALE, _STALE_AMONG = Prepared(_stale), Prepared(_stale.where(_OF_KEYS))

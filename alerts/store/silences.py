@@ -16,6 +16,11 @@ from onebeat.ledger.schema import Row, upsert
 
 _SUMMARISED_FOR = 24 * 3600
 _ENDING_AFTER = Prepared(silences.select().where(silences.c.ends_at > sa.bindparam("moment")))
+_OWE_NOTHING = Prepared(
+    silenced.update()
+    .where(among(silenced.c.key, "keys"), silenced.c.owed > 0)
+    .values(owed=sa.null())
+)
 
 
 class Held(NamedTuple):
@@ -75,8 +80,7 @@ def note_held(db: sa.Connection, held: Sequence[Held], now: float) -> None:
 
 
 def note_resolved(db: sa.Connection, keys: Sequence[str]) -> None:
-    over = silenced.update().where(among(silenced.c.key, "keys"), silenced.c.owed > 0)
-    db.execute(over.values(owed=None), {"keys": listed(keys)})
+    _OWE_NOTHING.run(db, {"keys": listed(keys)})
 
 
 def ended_owing(db: sa.Connection, now: float) -> Sequence[Row]:

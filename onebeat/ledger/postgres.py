@@ -10,9 +10,9 @@ import selectors
 import threading
 import time
 import weakref
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping, Sequence
 from contextvars import ContextVar
-from typing import Any, TypeVar
+from typing import Any, TypeVar, cast
 
 import psycopg
 import sqlalchemy as sa
@@ -47,7 +47,68 @@ class _Patience:
 _patience: ContextVar[_Patience] = ContextVar("patience")
 
 
+class _Cursor(psycopg.Cursor[Any]):
+    def execute(self, *args: Any, **options: Any) -> Any:
+        cast(_Connection, self.connection).flush()
+        return super().execute(*args, **options)
+
+    def executemany(self, *args: Any, **options: Any) -> None:
+        cast(_Connection, self.connection).flush()
+        super().executemany(*args, **options)
+
+
 class _Connection(psycopg.Connection[Any]):
+    """Statements whose answers nobody reads are deferred, and share a later one's round trip."""
+
+    def __init__(self, *args: Any, **options: Any) -> None:
+        super().__init__(*args, **options)
+        self.cursor_factory = _Cursor
+        self.deferred: list[str] = []
+        self._plain = psycopg.Cursor(self)
+        self._escape = psycopg.pq.Escaping(self.pgconn).escape_literal
+
+    def defer(self, sql: str, values: Sequence[Mapping[str, Any]]) -> None:
+        head, values_of, row = sql.partition(" VALUES ")
+        if values_of and " ON CONFLICT " not in row:  # One INSERT is planned once for all its rows.
+            self.deferred.append(head + values_of + ",".join(self._filled(row, values)))
+        else:
+            self.deferred += self._filled(sql, values)
+
+    def fetch_after_deferred(
+        self, sql: str, values: Sequence[Mapping[str, Any]]
+    ) -> tuple[psycopg.Cursor[Any], list[Any]]:
+        """The cursor, at its last result, and the rows of `sql` for each of `values`."""
+        earlier = len(self.deferred)
+        self.deferred += self._filled(sql, values)
+        self.flush()
+        cursor = self._plain
+        for _ in range(earlier):
+            cursor.nextset()
+        found = cursor.fetchall()
+        while cursor.nextset():
+            found += cursor.fetchall()
+        return cursor, found
+
+    def flush(self) -> None:
+        if self.deferred:
+            script, self.deferred = ";".join(self.deferred), []
+            self._plain.execute(script.encode())
+
+    def _filled(self, sql: str, values: Sequence[Mapping[str, Any]]) -> list[str]:
+        """Only a query with no parameters can hold several statements."""
+        return [sql % {name: self._literal(v) for name, v in each.items()} for each in values]
+
+    def _literal(self, value: object) -> str:
+        if value is None:
+            return "NULL"
+        if isinstance(value, str):
+            if "\0" in value:  # libpq would end the text there.
+                raise psycopg.DataError("PostgreSQL's text cannot hold NUL")
+            return bytes(self._escape(value.encode())).decode()
+        if type(value) is int:
+            return f"({value})"
+        return psycopg.sql.quote(value, self) if type(value) is not float else f"'{value}'::float8"
+
     def wait(self, gen: Any, *_: Any, **__: Any) -> Any:
         """Every exchange waits here. psycopg's own has no timeout, and may halt all greenlets."""
         try:
@@ -143,13 +204,15 @@ class PostgreSQL(Driver):
         try:
             if not write:
                 return work(db)
-            raw.execute(
+            raw.deferred += [
                 # A replica that is cut off must not keep its row locks until TCP notices,
                 # nor a statement go on waiting for a lock when its caller has left.
-                "BEGIN; SET LOCAL idle_in_transaction_session_timeout = '5s'; SET LOCAL "
-                f"statement_timeout = {round(patience.timeout * 1000) + 1000}"
-            )
+                "BEGIN",
+                "SET LOCAL idle_in_transaction_session_timeout = '5s'",
+                f"SET LOCAL statement_timeout = {round(patience.timeout * 1000) + 1000}",
+            ]
             result = work(db)
+            raw.flush()
             patience.left()
             _commit(raw)
             return result
@@ -158,6 +221,7 @@ class PostgreSQL(Driver):
                 raw.rollback()
             raise
         finally:
+            raw.deferred.clear()
             if raw.pgconn.transaction_status == psycopg.pq.TransactionStatus.IDLE:
                 self._keep(db)
             else:

@@ -25,13 +25,11 @@ class Prepared:
 
     def rows(self, db: sa.Connection, *values: Mapping[str, Any]) -> list[Any]:
         """The rows that it gives for each of `values`, as named tuples."""
-        cursor, sql, values = self._bind(db, values)
-        if len(values) > 1 and db.dialect.name == "postgresql":
-            cursor.executemany(sql, values, returning=True)
-            found = cursor.fetchall()
-            while cursor.nextset():
-                found += cursor.fetchall()
+        driver, sql, values = self._bind(db, values)
+        if db.dialect.name == "postgresql":
+            cursor, found = driver.fetch_after_deferred(sql, values)
         else:
+            cursor = driver.cursor()
             found = [row for each in values for row in cursor.execute(sql, each).fetchall()]
         if self._row is None:
             names = [column[0] for column in cursor.description]
@@ -39,29 +37,32 @@ class Prepared:
         return list(map(self._row._make, found))
 
     def run(self, db: sa.Connection, *values: Mapping[str, Any]) -> None:
-        """Run it once for each of `values`, which all have the same keys."""
+        """Run it once for each of `values`, which all have the same keys, in a transaction.
+
+        On PostgreSQL it goes with the next statement, or just before the commit, and fails there.
+        """
         if values:
-            cursor, sql, values = self._bind(db, values)
-            if len(values) == 1:
-                cursor.execute(sql, values[0])
-            else:
-                cursor.executemany(sql, values)
+            driver, sql, values = self._bind(db, values)
+            (driver.defer if db.dialect.name == "postgresql" else driver.executemany)(sql, values)
 
     def _bind(self, db: sa.Connection, values: _Values) -> tuple[Any, str, _Values]:
         shape = (db.dialect.name, *values[0])
         if shape not in self._compiled:
-            self._compiled[shape] = self._compile(db.dialect, list(values[0]))
+            self._compiled[shape] = self._compile(db.dialect, values[0])
         sql, constants = self._compiled[shape]
         if constants:
             values = tuple({**constants, **each} for each in values)
-        return db.connection.driver_connection.cursor(), sql, values  # type: ignore[union-attr]
+        return db.connection.driver_connection, sql, values
 
-    def _compile(self, dialect: sa.Dialect, keys: list[str]) -> tuple[str, dict[str, Any]]:
+    def _compile(
+        self, dialect: sa.Dialect, values: Mapping[str, Any]
+    ) -> tuple[str, dict[str, Any]]:
         statement = self._statement
         if not isinstance(statement, sa.ClauseElement):
             statement = statement(dialect.name)
-        compiled = statement.compile(dialect=dialect, column_keys=keys)
-        return compiled.string, {k: v for k, v in (compiled.params or {}).items() if k not in keys}
+        compiled: Any = statement.compile(dialect=dialect, column_keys=list(values))
+        state = compiled.construct_expanded_state(values)  # Spells out an IN with a fixed list.
+        return state.statement, {k: v for k, v in state.parameters.items() if k not in values}
 
 
 class among(FunctionElement[Any]):
