@@ -198,7 +198,10 @@ class Dispatcher:
         for each in leased:
             if holder := refused.get(each.id):
                 self._recorder.expect(channel, token, [each])
-                self._recorder.report(Result(channel, token, [each], None if holder == SENT else 1))
+                sent_at = float(holder.removeprefix(SENT)) if holder.startswith(SENT) else None
+                self._recorder.report(
+                    Result(channel, token, [each], None if sent_at else 1, None, sent_at)
+                )
         counts: dict[str, int] = {}
         with contextlib.suppress(Unavailable):
             counts = repeats.unmoved(self._redis, [e.previous_id for e in leased if e.previous_id])

@@ -13,7 +13,7 @@ from alerts.store.deliveries import LEASE, Result
 from onebeat.errors import Unavailable
 from onebeat.redis_client import Command, Redis, Script
 
-SENT = "sent"
+SENT = "sent at "
 _GUARD = Script(__file__, "guard")
 _UNTIL_RECORDED = 24 * 3600
 _AFTER_RECORDED = 15  # For a caller that fell back because it never heard its commit's answer.
@@ -24,7 +24,7 @@ class Guard:
         self._redis, self._owner = redis, os.urandom(8).hex()
 
     def take(self, wanted: Sequence[tuple[str, PendingDelivery]]) -> dict[int, str]:
-        """Lock each (channel, delivery). Returns, by id, those that are `SENT` or another's."""
+        """Lock each delivery. Returns, by id, the receipt or other holder of each that has one."""
         try:
             refused = self._redis.call(*self._locking(wanted))
         except Unavailable:
@@ -40,8 +40,13 @@ class Guard:
         commands: list[Command] = []
         for result in results:
             keys = [self._key(result.channel, each) for each in result.batch]
+            if result.sent_elsewhere_at:
+                continue
             if result.retry_in is None:
-                commands += [("SET", key, SENT, "EX", _UNTIL_RECORDED) for key in keys]
+                commands += [
+                    ("SET", key, f"{SENT}{self._redis.now()}", "EX", _UNTIL_RECORDED)
+                    for key in keys
+                ]
             elif result.failure or not result.retry_in:  # Otherwise it is another's lock.
                 commands.append(("DEL", *keys))
         with contextlib.suppress(Unavailable):

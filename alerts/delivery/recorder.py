@@ -11,7 +11,7 @@ import sqlalchemy as sa
 from alerts import reentry
 from alerts.delivery.guard import Guard
 from alerts.policy import PendingDelivery
-from alerts.store import deliveries
+from alerts.store import deliveries, last_word
 from alerts.store.deliveries import Result
 from onebeat.errors import Unavailable
 from onebeat.ledger import Ledger
@@ -88,10 +88,14 @@ class Recorder:
         if not results:
             return
         now = runtime.redis.now()
+
+        def record(db: sa.Connection) -> None:
+            deliveries.record(db, results, now, runtime.replica)
+            if keys := {r.batch[0].message.key for r in results if r.sent_elsewhere_at}:
+                last_word.keep_true(db, sorted(keys), now, runtime.replica)
+
         try:
-            self._store.write(
-                lambda db: deliveries.record(db, results, now, runtime.replica), _DEADLINE
-            )
+            self._store.write(record, _DEADLINE)
         except Unavailable:
             self._guard.settle((each for each in fresh if each.retry_in is None), wait=True)
             self._unrecorded = results

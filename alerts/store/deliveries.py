@@ -32,6 +32,7 @@ class Result(NamedTuple):
     """None if the channel has it."""
     failure: Failure | None = None
     """None too if it was given back without an attempt."""
+    sent_elsewhere_at: float | None = None
 
     @property
     def is_final_failure(self) -> bool:
@@ -58,6 +59,13 @@ def record(db: sa.Connection, results: Sequence[Result], now: float, replica: st
         elif result.retry_in is not None:
             again = {"token": None, "due_at": now + result.retry_in}
             _GIVE_BACK.run(db, {"ids": listed([first, *rest]), "lease": token, **again})
+        elif result.sent_elsewhere_at:
+            done = {
+                "state": "delivered",
+                "finished_at": result.sent_elsewhere_at,
+                "replica": replica,
+            }
+            _FINISH.run(db, {"ids": listed([first]), "lease": token, **done})
         else:
             is_digest = rest and result.batch[0].message.severity != "P0"
             sent[token, "digested" if is_digest else "delivered"].append(first)

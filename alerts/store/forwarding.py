@@ -4,18 +4,14 @@ Merging does no harm when it is repeated, and gives the same last word on each k
 """
 
 from collections.abc import Mapping, Sequence
-from dataclasses import replace
 from typing import Any, NamedTuple
 
 import sqlalchemy as sa
 
-from alerts import text
 from alerts.alert import key_of, key_range, kind_of
 from alerts.policy import Claim, Draft, groups_for
 from alerts.rounds import rounds
-from alerts.store import admission, messages, resolution
-from alerts.store.deliveries import cancel
-from alerts.store.messages import Outgoing
+from alerts.store import admission, last_word, messages, resolution
 from alerts.store.tables import (
     PENDING_BY_KEY,
     alerts,
@@ -95,14 +91,16 @@ def merge(db: sa.Connection, bundle: Bundle, settings: Settings, now: float, rep
         if key == key_of(kind := kind_of(key)):  # It ends every alert of the kind with no subject.
             keys.update(resolution.firing_keys(db, kind, subjectless=True))
     in_order = sorted(keys)
+    # Every key's row is locked, or a resolve that commits meanwhile and this would miss each other.
+    untimed = {name: 0.0 for key in keys for name in _covering(key)}
+    resolution.note_resolves(db, untimed | bundle.resolves)
     admission.lock_windows(db, in_order)
     _copy_alerts(db, bundle.alerts, settings)
     _copy_deliveries(db, bundle.deliveries)
-    resolution.note_resolves(db, bundle.resolves)
     if ended := _ended(db, in_order):
         resolution.resolve(db, sorted(ended), now, replica)
         resolution.backdate(db, ended)
-    _keep_last_word_true(db, in_order, now, replica)
+    last_word.keep_true(db, in_order, now, replica)
     resolution.free_unheard(db, in_order, now)
 
 
@@ -147,12 +145,15 @@ def _copy_deliveries(db: sa.Connection, rows: Sequence[Mapping[str, Any]]) -> No
     db.execute(either, [copy | {"token": None} for copy in copies])
 
 
+def _covering(key: str) -> list[str]:
+    """The keys whose resolve ends `key`."""
+    first, last = key_range(kind_of(key), subjectless=True)
+    return [key, first] if first < key < last else [key]
+
+
 def _ended(db: sa.Connection, keys: Sequence[str]) -> dict[str, float]:
     """The keys that are yet to be closed for a resolve that followed their last alert, and when."""
-    covering = {key: [key] for key in keys}
-    for key in keys:
-        first, last = key_range(kind_of(key), subjectless=True)
-        covering[key] += [first] * (first < key < last)
+    covering = {key: _covering(key) for key in keys}
     marked = listed([each for names in covering.values() for each in names])
     query = resolves.select().where(among(resolves.c.key, "keys"))
     resolved_at = {row.key: row.at for row in db.execute(query, {"keys": marked})}
@@ -167,35 +168,3 @@ def _ended(db: sa.Connection, keys: Sequence[str]) -> dict[str, float]:
         if (at := max(resolved_at.get(name, 0) for name in covering[key])) > raised_at:
             ended[key] = at
     return ended
-
-
-def _keep_last_word_true(db: sa.Connection, keys: Sequence[str], now: float, replica: str) -> None:
-    """Two stores send side by side, so a channel may get a key's messages in the wrong order."""
-    query = (
-        sa.select(*messages.COLUMNS, *deliveries.c["channel", "finished_at", "token"])
-        .add_columns(deliveries.c.id.label("delivery"), *alerts.c["resolved_at", "incident_id"])
-        .add_columns(windows.c.firing)
-        .join_from(alerts, deliveries, deliveries.c.alert_id == alerts.c.id)
-        .join(windows, windows.c.key == alerts.c.key)
-        .where(among(alerts.c.key, "keys"), alerts.c.event == "firing")
-        .where(deliveries.c.state.in_(["pending", "delivered", "digested"]))
-        .order_by(deliveries.c.finished_at.nulls_last(), deliveries.c.id)
-    )
-    true_words, last_words = {}, {}
-    for row in db.execute(query, {"keys": listed(keys)}).all():
-        last_words[row.key, row.channel] = row
-        if not (row.is_resolve or row.resolved_at) if row.firing else row.is_resolve:
-            true_words[row.key, row.channel] = row
-    for (key, channel), truth in true_words.items():
-        if (last := last_words[key, channel]).is_resolve == truth.is_resolve:
-            continue
-        if last.is_resolve and not (last.finished_at or last.token):
-            cancel(db, [last.delivery], "the alert fires again", now)
-            ended_by_it = alerts.c.key == key, alerts.c.resolved_at == last.accepted_at
-            db.execute(alerts.update().where(*ended_by_it).values(resolved_at=None))
-        else:
-            again = replace(messages.read(truth), id=text.new_id(now), accepted_at=now)
-            outgoing = Outgoing(
-                again, [channel], "resolve" if again.resolved else "reopened", replica
-            )
-            messages.enqueue(db, [outgoing._replace(incident_id=truth.incident_id)])

@@ -129,6 +129,24 @@ def test_a_resolve_that_waited_does_not_follow_the_alerts_return(
     assert alerts.resolve("service_down", "api").status == "accepted"
 
 
+def test_an_alert_that_a_vanished_machine_sent_outlasts_an_older_resolve(
+    cut_site, postgres_proxy, redis_server, receiver, sql
+):
+    receiver.script(Answer(429, {"Retry-After": "600"}))
+    alerts.send("service_down", "api"), alerts.resolve("service_down", "api")
+    wait_for(lambda: sql("select 1 from onebeat_turns"))
+    cut_off = {"ONEBEAT_DATABASE_URL": "postgresql://me@127.0.0.1:1/ledger"}
+    again = 'import alerts; alerts.send("service_down", "api")'
+    cut_site.python(again, env=cut_off | machine(cut_site, "vanishing"))
+
+    sql("update onebeat_turns set retry_at = 0, next_at = 0")
+    sql("update onebeat_deliveries set due_at = 0")
+    cut_site.worker()
+    wait_for(lambda: story(receiver)[-2:] == ["resolved", "firing"])
+    wait_for(lambda: not sql("select 1 from onebeat_deliveries where state = 'pending'"))
+    assert story(receiver)[-1] == "firing"
+
+
 @pytest.mark.parametrize("role", ["beat", "worker"])
 def test_what_a_vanished_machine_accepted_is_finished_by_a_replica(
     cut_site, postgres_proxy, receiver, second, role
@@ -195,11 +213,8 @@ def test_a_delivery_that_the_ledger_missed_is_not_repeated(
     wait_for(lambda: receiver.requests)
     postgres_proxy.cut()
     receiver.release()
-    wait_for(
-        lambda: (
-            "sent" in map(redis_server.client.get, redis_server.client.keys("onebeat:delivery:*"))
-        )
-    )
+    redis = redis_server.client
+    wait_for(lambda: "sent" in str(list(map(redis.get, redis.keys("onebeat:delivery:*")))))
     sender.kill()
 
     postgres_proxy.resume()

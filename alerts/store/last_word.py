@@ -1,0 +1,50 @@
+"""Two stores send side by side, so a channel may get a key's messages in the wrong order."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+import sqlalchemy as sa
+
+from alerts import text
+from alerts.store import admission, messages
+from alerts.store.deliveries import cancel
+from alerts.store.messages import Outgoing
+from alerts.store.tables import (
+    alerts,
+    deliveries,
+    windows,
+)
+from onebeat.ledger.prepared import among, listed
+
+
+def keep_true(db: sa.Connection, keys: Sequence[str], now: float, replica: str) -> None:
+    """See that each channel ends on firing if the key fires, and on resolved if it does not."""
+    admission.lock_windows(db, keys)
+    query = (
+        sa.select(*messages.COLUMNS, *deliveries.c["channel", "finished_at", "token"])
+        .add_columns(deliveries.c.id.label("delivery"), *alerts.c["resolved_at", "incident_id"])
+        .add_columns(windows.c.firing)
+        .join_from(alerts, deliveries, deliveries.c.alert_id == alerts.c.id)
+        .join(windows, windows.c.key == alerts.c.key)
+        .where(among(alerts.c.key, "keys"), alerts.c.event == "firing")
+        .where(deliveries.c.state.in_(["pending", "delivered", "digested"]))
+        .order_by(deliveries.c.finished_at.nulls_last(), deliveries.c.id)
+    )
+    true_words, last_words = {}, {}
+    for row in db.execute(query, {"keys": listed(keys)}).all():
+        last_words[row.key, row.channel] = row
+        if not (row.is_resolve or row.resolved_at) if row.firing else row.is_resolve:
+            true_words[row.key, row.channel] = row
+    for (key, channel), truth in true_words.items():
+        if (last := last_words[key, channel]).is_resolve == truth.is_resolve:
+            continue
+        if last.is_resolve and not (last.finished_at or last.token):
+            cancel(db, [last.delivery], "the alert fires again", now)
+            ended_by_it = alerts.c.key == key, alerts.c.resolved_at == last.accepted_at
+            db.execute(alerts.update().where(*ended_by_it).values(resolved_at=None))
+        else:
+            again = replace(messages.read(truth), id=text.new_id(now), accepted_at=now)
+            outgoing = Outgoing(
+                again, [channel], "resolve" if again.resolved else "reopened", replica
+            )
+            messages.enqueue(db, [outgoing._replace(incident_id=truth.incident_id)])
