@@ -48,6 +48,8 @@ class Evidence(NamedTuple):
     claim: Claim | None
     """The run's claim in Redis, or None if Redis is down."""
     wiped_at: float
+    """When Redis was last found empty."""
+    broker_is_redis: bool
     queue_depth: int
     only_other_workers: bool
     """Workers take from its queue, and none of them claims."""
@@ -77,7 +79,7 @@ def decide(run: Pending, job: JobState, seen: Evidence, now: float) -> Step | En
     published_at = run.published_at or run.recorded_at
     if run.form is None or (retry_at and job.alive_until > published_at):
         return Step.PUBLISH
-    wiped = seen.wiped_at > published_at
+    wiped = seen.broker_is_redis and seen.wiped_at > published_at
     if run.form == BARE:
         return _decide_bare(run, seen, wiped)
     if not is_window and seen.split_ledger and seen.wiped_at > run.recorded_at:
@@ -101,6 +103,8 @@ def _decide_bare(run: Pending, seen: Evidence, wiped: bool) -> Step | Ending:
 class FollowUp:
     def __init__(self, outbox: Outbox, sources: Sequence[Source]) -> None:
         self._outbox, self._stores, self._sources = outbox, outbox.stores, sources
+        transport = outbox.app.connection_for_write().transport
+        self._broker_is_redis = transport.driver_type == "redis"
 
     def step(self) -> bool:
         """Look at one batch of pending runs. Returns whether more may be waiting."""
@@ -143,7 +147,10 @@ class FollowUp:
             claims |= zip(windows, stores.windows.peek(windows.values()), strict=True)
         return {
             run.id: Evidence(
-                *(claims.get(run.id), wiped_at, depths.get(run.queue, 0)),
+                claim=claims.get(run.id),
+                wiped_at=wiped_at,
+                broker_is_redis=self._broker_is_redis,
+                queue_depth=depths.get(run.queue, 0),
                 only_other_workers=run.queue in others,
                 split_ledger=seen.split_ledger,
             )

@@ -60,7 +60,7 @@ def wait(runtime: Runtime, run: Pending, tell: Callable[[str], object] | None = 
     """The run once it has ended or expired. `tell` hears of each state before that."""
     shown = None
     while True:
-        runtime.part(Rescuer).rescue_stale_runs()
+        runtime.part(Rescuer).end_dead_runs()
         status = runtime.ledger.read(lambda db: report.run(db, run.job, run.id))
         if status and status.has_ended:
             return status

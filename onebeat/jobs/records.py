@@ -3,6 +3,7 @@
 Whoever changes a job's pending runs or history locks the job's row first.
 """
 
+import json
 from collections.abc import Iterable, Sequence
 from functools import cache
 from typing import Any
@@ -25,10 +26,8 @@ _NAMED = JOBS.where(among(jobs.c.name, "names"))
 _READ = Prepared(_NAMED)
 # In name order, so that two replicas' batches cannot deadlock.
 _LOCK = Prepared(_NAMED.order_by(jobs.c.name).with_for_update())
-_ADD = Prepared(lambda dialect: upsert(dialect, jobs).on_conflict_do_nothing())
 _PENDING_BY_ID = Prepared(PENDING.where(among(pending.c.id, "ids")))
 _PENDING_BY_JOB = Prepared(PENDING.where(among(pending.c.job, "names"), AWAITED))
-_ADD_PENDING = Prepared(sa.insert(pending))
 _DROP_PENDING = Prepared(sa.delete(pending).where(among(pending.c.id, "ids")))
 _SAVE_RUN = Prepared(lambda dialect: replace(dialect, runs))
 _THE_RUN = [column == sa.bindparam(f"its_{column.name}") for column in runs.primary_key]
@@ -48,7 +47,7 @@ def lock(db: sa.Connection, names: Iterable[str]) -> dict[str, JobState]:
 def lock_or_add(db: sa.Connection, wanted: Sequence[JobState]) -> dict[str, JobState]:
     known = lock(db, (job.name for job in wanted))
     if new := {job.name: job for job in wanted if job.name not in known}:
-        _ADD.run(db, *(new[name]._asdict() for name in sorted(new)))
+        _add(db, jobs, [new[name]._asdict() for name in sorted(new)])
         known |= lock(db, new)
     return known
 
@@ -60,9 +59,17 @@ def update(db: sa.Connection, changes: Iterable[tuple[Any, Any]]) -> None:
         fields = zip(after._fields, before, after, strict=True)
         if changed := {name: new for name, old, new in fields if old != new}:
             table = jobs if isinstance(after, JobState) else pending
-            batches.setdefault((table, tuple(changed)), []).append(changed | {"key": after[0]})
+            batches.setdefault((table, tuple(changed)), []).append(
+                changed | {after._fields[0]: after[0]}
+            )
     for (table, names), rows in batches.items():
-        _update_of(table, names).run(db, *rows)
+        [key] = table.primary_key.columns.keys()
+        if _is_bulk(db, rows):
+            sets = ", ".join(f'"{name}" = given."{name}"' for name in names)
+            where = f"WHERE {table.name}.{key} = given.{key}"
+            _run_over(db, f"UPDATE {table.name} SET {sets} FROM {{}} {where}", table, rows)
+        else:
+            _update_of(table, names).run(db, *(row | {"key": row[key]} for row in rows))
 
 
 def pending_by_id(db: sa.Connection, ids: Sequence[str]) -> dict[str, Pending]:
@@ -75,7 +82,7 @@ def pending_of(db: sa.Connection, names: Sequence[str]) -> list[Pending]:
 
 
 def add_pending(db: sa.Connection, rows: Iterable[Pending]) -> None:
-    _ADD_PENDING.run(db, *(row._asdict() for row in rows))
+    _add(db, pending, [row._asdict() for row in rows])
 
 
 def drop_pending(db: sa.Connection, ids: Sequence[str]) -> None:
@@ -113,6 +120,30 @@ def jobs_where(db: sa.Connection, *conditions: Any, by: Any, limit: int | None) 
 def pending_where(db: sa.Connection, *conditions: Any, by: Any, limit: int) -> list[Pending]:
     rows = db.execute(PENDING.where(*conditions).order_by(by).limit(limit))
     return list(map(Pending._make, rows))
+
+
+def _add(db: sa.Connection, table: sa.Table, rows: list[dict[str, Any]]) -> None:
+    if _is_bulk(db, rows):
+        insert = f"INSERT INTO {table.name} SELECT * FROM {{}} ON CONFLICT DO NOTHING"
+        _run_over(db, insert, table, rows)
+    else:
+        _insert_into(table).run(db, *rows)
+
+
+def _is_bulk(db: sa.Connection, rows: Sequence[object]) -> bool:
+    """PostgreSQL would plan the statement again for each row, since none is kept prepared."""
+    return len(rows) > 1 and db.dialect.name == "postgresql"
+
+
+def _run_over(db: sa.Connection, sql: str, table: sa.Table, rows: list[dict[str, Any]]) -> None:
+    """Run `sql` once, with `rows` as the table `given` in place of its `{}`."""
+    given = f"json_populate_recordset(NULL::{table.name}, %(rows)s::json) AS given"
+    db.exec_driver_sql(sql.format(given), {"rows": json.dumps(rows)})
+
+
+@cache
+def _insert_into(table: sa.Table) -> Prepared:
+    return Prepared(lambda dialect: upsert(dialect, table).on_conflict_do_nothing())
 
 
 @cache

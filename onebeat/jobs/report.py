@@ -161,7 +161,8 @@ def _statuses(
                 safe_to_repeat=job.mode == model.SAFE,
                 paused=bool(job.paused),
                 state=_state(job, trouble, activity, now),
-                last_success=job.succeeded_at,
+                # Version 0.1 noted a publish as a success.
+                last_success=None if job.outcome == model.SENT else job.succeeded_at,
                 next_due=next_due[job.schedule] if _is_scheduled(job, now) else None,
                 failures=job.failures,
                 error=trouble.cause if trouble else job.error if job.failures else None,

@@ -19,7 +19,7 @@ EVERY = 5.0
 ALIVE_FOR = 3 * EVERY
 REMEMBERED_FOR = 600.0
 
-_OTHER_LEDGER, _QUEUE = "other ledger", "queue "
+_OTHER_LEDGER, _WATCHED, _QUEUE = "other ledger", "watched until", "queue "
 _NOTE = Prepared(lambda dialect: replace(dialect, sightings))
 _RECENT = Prepared(sa.select(sightings).where(sightings.c.seen_at > sa.bindparam("since")))
 
@@ -30,6 +30,11 @@ class Sightings(NamedTuple):
     @property
     def split_ledger(self) -> bool:
         return _OTHER_LEDGER in self.seen_at
+
+    @property
+    def watched_until(self) -> float | None:
+        """A watchdog has had time to report each incident from before then."""
+        return self.seen_at.get(_WATCHED)
 
     def has_claiming_worker(self, queue: str, since: float = 0) -> bool:
         return self.seen_at.get(_QUEUE + queue, -1) >= since
@@ -49,6 +54,10 @@ def note_other_ledgers(runtime: Runtime) -> None:
         _note(runtime, [_OTHER_LEDGER])
 
 
-def _note(runtime: Runtime, names: list[str]) -> None:
-    rows = [{"name": name, "seen_at": runtime.redis.now()} for name in sorted(names)]
+def note_watched(runtime: Runtime, until_ago: float) -> None:
+    _note(runtime, [_WATCHED], until_ago)
+
+
+def _note(runtime: Runtime, names: list[str], ago: float = 0) -> None:
+    rows = [{"name": name, "seen_at": runtime.redis.now() - ago} for name in sorted(names)]
     runtime.ledger.write(lambda db: _NOTE.run(db, *rows))

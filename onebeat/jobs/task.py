@@ -4,7 +4,8 @@ import inspect
 import time
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
-from functools import cached_property
+from functools import cached_property, partial
+from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 from celery import Task, signals
@@ -62,6 +63,11 @@ class WindowTask(_Task):
             ran = {"outcome": "ran", "window": window.end.isoformat()}
             return ran | ({} if result is None else {"result": result})
         runtime.adopt(self.app)
+        if not (self.safe_to_repeat or runtime.current().redis.configured):
+            raise SettingsError(
+                f"{self.name} needs Redis to claim its window; "
+                "in a unit test, call it inside onebeat.testing.window(start, end)"
+            )
         request, call, returned = self.request, super().__call__, []
 
         def work() -> dict[str, Any]:
@@ -90,6 +96,14 @@ class WindowTask(_Task):
         if isinstance(answer, Skip) and not request.called_directly:
             request.callbacks = None  # A link follows a real run only.
         return as_result(answer)
+
+    def delay_on_commit(self, *args: Any, **kwargs: Any) -> None:
+        """As on the base class that Celery gives a Django project's tasks, which this replaces."""
+        self.apply_async_on_commit(args, kwargs)
+
+    def apply_async_on_commit(self, *args: Any, **options: Any) -> None:
+        on_commit = import_module("django.db.transaction").on_commit
+        on_commit(partial(self.apply_async, *args, **options))
 
     def check_options(self) -> None:
         if not isinstance(getattr(self, "safe_to_repeat", None), bool):

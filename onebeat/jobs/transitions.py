@@ -140,8 +140,8 @@ def close_unstarted(
             job = rules.ended(job, outcome, error, now, now)
             # A safe job's message that cannot be built gets no three tries to be reported after.
             job = job._replace(incident=FAILED, incident_at=now) if outcome == FAILED else job
-        elif outcome == SENT and not job.token:  # Neither a success nor a failure.
-            job = job._replace(outcome=SENT, failures=0)
+        elif outcome == SENT and (owed.mode == PLAIN or not job.failures):
+            job = job._replace(outcome=SENT, failures=0)  # Neither a success nor a failure.
         after[owed.job] = job
         if outcome == UNKNOWN or (owed.mode == PLAIN and outcome in (SENT, IN_DOUBT)):
             unawaited = owed._replace(check_at=None, overdue_at=None, payload=None)

@@ -13,8 +13,7 @@ MOST = 1000
 UNSCHEDULED_AFTER = 1800.0
 """A job of version 0.1 that no beat has touched in this long has left the schedule."""
 
-# A crash that is retaken at once must stand for long enough that a watchdog sees it.
-_SHORTEST_INCIDENT = 6.0
+_PAGES = 5
 
 
 class Trouble(NamedTuple):
@@ -51,23 +50,25 @@ def has_left(job: JobState, now: float) -> bool:
 
 
 def _incidents(db: sa.Connection, now: float, limit: int) -> list[Trouble]:
-    fresh = jobs.c.incident_at > now - _SHORTEST_INCIDENT
+    """Each stands until its job recovers, and at least until a watchdog has had time to see it."""
+    watched = sightings.recent(db, now).watched_until or now - sightings.REMEMBERED_FOR
+    fresh = jobs.c.incident_at > watched
     return [
         Trouble(str(job.incident), job, job.error or "", job.failing_since or job.incident_at or 0)
         for job in (
             *failing(db, limit),
             *records.jobs_where(db, fresh, by="incident_at", limit=limit),
         )
-        if job.incident_at and _still_stands(job, job.incident_at, now)
+        if job.incident_at and _still_stands(job, job.incident_at, watched, now)
     ]
 
 
-def _still_stands(job: JobState, at: float, now: float) -> bool:
+def _still_stands(job: JobState, at: float, watched: float, now: float) -> bool:
     recovered = not job.failures or (job.succeeded_at or 0) > at
     if job.incident == OVERDUE:  # A run that expires is no news if the next one soon succeeds.
         return not recovered and now - (job.failing_since or at) > rules.SHORTEST_GRACE
     forgotten = job.since is None and job.seen_at < now - DAY
-    return at > now - _SHORTEST_INCIDENT or not (recovered or forgotten)
+    return at > watched or not (recovered or forgotten)
 
 
 def _unpublished(db: sa.Connection, now: float, limit: int) -> list[Trouble]:
@@ -80,8 +81,12 @@ def _unpublished(db: sa.Connection, now: float, limit: int) -> list[Trouble]:
 
 
 def _late(db: sa.Connection, now: float, limit: int) -> list[Trouble]:
-    # The oldest run of each job, so that one job's backlog hides few others.
-    late = records.pending_where(db, pending.c.overdue_at < now, by="overdue_at", limit=5 * limit)
+    late: list[Pending] = []
+    for _ in range(_PAGES):  # Each leaves out the jobs found, so that no backlog hides the others.
+        others = pending.c.overdue_at < now, pending.c.job.not_in({run.job for run in late})
+        late += (page := records.pending_where(db, *others, by="overdue_at", limit=limit))
+        if len(page) < limit or len({run.job for run in late}) >= limit:
+            break
     if not late:
         return []
     oldest = {(run.job, run.state == RUNNING): run for run in reversed(late)}

@@ -24,25 +24,36 @@ class Verdict:
     """Windows that allowed a safe job to run, in which it did not."""
     twice: list[tuple[Run, Run]] = field(default_factory=list)
     """An unsafe job started again for time that it had been given; a safe one, with no excuse."""
+    succeeded: int = 0
+    gaps: list[tuple[Run, Run]] = field(default_factory=list)
+    """Two runs in a row, with time between their spans that no run answered for."""
 
     @property
     def violations(self) -> dict[str, list]:
-        return {name: found for name in ("missed", "twice") if (found := getattr(self, name))}
+        return {
+            name: found for name in ("missed", "twice", "gaps") if (found := getattr(self, name))
+        }
 
 
-def check_unsafe(runs: Sequence[Run], period: float, start: float, end: float) -> Verdict:
-    dues = _dues(period, start, end)
+def check_unsafe(
+    runs: Sequence[Run], period: float, start: float, end: float, log: FaultLog | None = None
+) -> Verdict:
+    """Gaps are looked for only with a `log`: a worker may be killed between claim and start."""
+    dues = due_times(period, start, end)
     verdict = Verdict(windows=len(dues), ran=len({run.due for run in runs}.intersection(dues)))
     for one, other in itertools.pairwise(sorted(runs, key=lambda run: run.due)):
         if other.due == one.due or other.since < one.due:
             verdict.twice.append((one, other))
+        elif log and other.since > one.due and not any_worker_killed(one.due, other.began, log):
+            verdict.gaps.append((one, other))
+    verdict.succeeded = _successes(runs, dues)
     return verdict
 
 
 def check_safe(
     job: str, runs: Sequence[Run], period: float, log: FaultLog, start: float, end: float
 ) -> Verdict:
-    dues, started = _dues(period, start, end), {run.due for run in runs}
+    dues, started = due_times(period, start, end), {run.due for run in runs}
     crashes = _crashes(runs, period, log, start, end)
     allowed = [due for due in dues if _allows(due, due + period, log, crashes)]
     verdict = Verdict(len(dues), len(allowed), len(started.intersection(dues)))
@@ -50,15 +61,31 @@ def check_safe(
     for one, other in itertools.pairwise(sorted(runs, key=lambda run: (run.due, run.began))):
         if other.due == one.due and not _may_repeat(one, other, log):
             verdict.twice.append((one, other))
+    # A span starts at the last success, which only the ledger is sure to know.
+    successes = sorted((run for run in runs if run.ended), key=lambda run: run.due)
+    verdict.gaps = [
+        (one, other)
+        for one, other in itertools.pairwise(successes)
+        if other.since > one.due and not log.ledger_out(one.due, other.began)
+    ]
+    verdict.succeeded = _successes(runs, dues)
     return verdict
 
 
-def _dues(period: float, start: float, end: float) -> list[float]:
+def _successes(runs: Sequence[Run], dues: Sequence[float]) -> int:
+    return len({run.due for run in runs if run.ended}.intersection(dues))
+
+
+def any_worker_killed(start: float, end: float, log: FaultLog) -> bool:
+    return any(log.kills(worker, start, end) for worker in WORKERS)
+
+
+def due_times(period: float, start: float, end: float) -> list[float]:
     """The windows that lie wholly between `start` and `end`."""
     return [n * period for n in range(math.ceil(start / period), math.floor(end / period))]
 
 
-def _killed_at(run: Run, log: FaultLog) -> list[float]:
+def killed_at(run: Run, log: FaultLog) -> list[float]:
     """A run lasts until its process has had a ledger in which to record the end."""
     end = log.ledger_back(run.ended) + GRACE if run.ended else math.inf
     return log.kills(run.process, run.began, end)[:1]
@@ -72,7 +99,7 @@ def _claiming(run: Run, log: FaultLog) -> tuple[float, float]:
 
 def _may_repeat(first: Run, later: Run, log: FaultLog) -> bool:
     claims = [_claiming(run, log) for run in (first, later)]
-    if _killed_at(first, log) or any(log.redis_out(*claim) for claim in claims):
+    if killed_at(first, log) or any(log.redis_out(*claim) for claim in claims):
         return True
     return log.neither_store_knew(claims[0][0] + GRACE, later.began, *claims)
 
@@ -81,7 +108,7 @@ def _crashes(
     runs: Sequence[Run], period: float, log: FaultLog, start: float, end: float
 ) -> list[float]:
     """The kills that struck a run, or a worker that may have had its message or its claim."""
-    crashes = [at for run in runs for at in _killed_at(run, log)]
+    crashes = [at for run in runs for at in killed_at(run, log)]
     for at in (at for worker in WORKERS for at in log.kills(worker, start, end)):
         if not any(run.due == at - at % period and run.began < at for run in runs):
             crashes.append(at)
