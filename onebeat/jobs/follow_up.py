@@ -24,6 +24,7 @@ from onebeat.jobs.model import (
     SAFE,
     SENT,
     UNKNOWN,
+    WRAPPED,
     Ending,
     JobState,
     Pending,
@@ -186,6 +187,8 @@ class FollowUp:
             elif step is Step.PUBLISH and entry:
                 messages.append(Message(entry, self._outbox.addressed(entry, run, seen, now)))
                 changes.append((run, messages[-1].run))
+                if _went_to_another_worker(run, evidence[run.id], seen):
+                    sightings.forget_worker(db, run.queue)  # So that later runs go bare.
             else:
                 wait = min(max((now - run.recorded_at) / 4, FIRST_CHECK), _LONGEST_WAIT)
                 changes.append((run, run._replace(check_at=now + wait)))
@@ -194,6 +197,14 @@ class FollowUp:
         if ends:
             transitions.close_unstarted(db, ends, self._stores.replica, now)
         return messages
+
+
+def _went_to_another_worker(run: Pending, evidence: Evidence, seen: sightings.Sightings) -> bool:
+    """Its message was taken well after the last claiming worker had gone, as after a rollback."""
+    if run.form != WRAPPED or run.published_at is None or evidence.queue_depth:
+        return False
+    had_gone = not seen.has_claiming_worker(run.queue, run.published_at - sightings.ALIVE_FOR)
+    return had_gone and evidence.wiped_at < run.published_at
 
 
 def _to_check(db: sa.Connection, now: float) -> list[Pending]:

@@ -48,6 +48,10 @@ def note_worker(runtime: Runtime, queues: Iterable[str]) -> None:
     _note(runtime, [_QUEUE + queue for queue in queues])
 
 
+def forget_worker(db: sa.Connection, queue: str) -> None:
+    db.execute(sa.delete(sightings).where(sightings.c.name == _QUEUE + queue))
+
+
 def note_other_ledgers(runtime: Runtime) -> None:
     ledgers = {each.ledger for each in presence.processes(runtime) if each.alive and each.ledger}
     if runtime.ledger.known_as and ledgers - {runtime.ledger.known_as}:

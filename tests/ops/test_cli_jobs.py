@@ -7,6 +7,7 @@ from contextlib import closing
 import pytest
 
 from onebeat_ops.simulator import Simulator
+from tests.jobs.project import Project
 from tests.ops.test_cli import in_a_terminal
 from tests.reconcile.world import World
 from tests.rig import wait_for
@@ -124,3 +125,43 @@ def test_health_answers_for_this_replica_alone(credits, redis_server):
     wait_for(lambda: health("worker", "a") == 1)
     redis_server.kill()
     assert health("beat", "b") == 0
+
+
+def test_an_apps_own_job_is_run_on_a_worker_and_its_outcome_is_shown(site, redis_server):
+    code = """
+    onebeat.install(app)
+
+    @app.task
+    def bill(account):
+        note("bill")
+        if account == "broken":
+            raise ValueError("no luck")
+
+    @app.task(base=onebeat.WindowTask, safe_to_repeat=True)
+    def tidy():
+        note("tidy")
+
+    yearly = crontab(0, 0, "*", 1, 1)
+    app.conf.beat_schedule = {
+        "invoices": {"task": "tasks.bill", "schedule": yearly, "args": ["acme"]},
+        "bad": {"task": "tasks.bill", "schedule": yearly, "args": ["broken"]},
+        "tidy": {"task": "tasks.tidy", "schedule": yearly},
+    }
+    """
+    shop = Project(site, redis_server.url, code)
+
+    def run(*args):
+        return site.onebeat("-A", "tasks", "run", *args, check=False)
+
+    alone = run("invoices", "--wait", "1")
+    assert alone.returncode == 1 and "no worker on the queue celery" in alone.stderr
+    site.worker()
+    assert "invoices succeeded on worker-" in run("invoices").stdout
+    assert len(shop.notes("bill")) == 1  # The first has expired.
+    failed = run("bad")
+    assert failed.returncode == 1 and "ValueError: no luck" in failed.stderr
+    assert "succeeded" in run("tidy").stdout and "already run" in run("tidy").stdout
+    assert "did you mean invoices?" in run("invoice").stderr
+    site.beat()  # Without the app, the beats are asked to publish it.
+    assert "succeeded" in site.onebeat("run", "tidy", "--force").stdout
+    assert len(shop.notes("tidy")) == 2
