@@ -2,10 +2,12 @@
 
 import logging
 import time
+from contextlib import closing
 from typing import Any
 
 from celery import bootsteps
 from celery.worker.state import maybe_shutdown
+from redis import ReadOnlyError
 
 from onebeat.errors import describe
 from onebeat.redis_dialer import watchful
@@ -27,8 +29,6 @@ class _Reconnection(bootsteps.Step):
         on_redis = consumer.conninfo.transport.driver_type == "redis"
         if on_redis:  # Or the worker ends when a failover makes its Redis a replica.
             conf.broker_channel_error_retry = True
-            # kombu raises this for a socket of the lost connection. From 5.7 it lists it itself.
-            consumer.connection_errors += (KeyError,)
 
         def connect_eagerly(connection: Any) -> Any:
             if on_redis:
@@ -36,6 +36,8 @@ class _Reconnection(bootsteps.Step):
             at_start = conf.broker_connection_retry_on_startup
             use_at_start = consumer.first_connection_attempt and at_start is not None
             if at_start if use_at_start else conf.broker_connection_retry:
+                if on_redis:
+                    _wait_while_read_only(connection)
                 _wait_for(connection)
             connection = ensure_connected(connection)
             if on_redis:
@@ -45,6 +47,26 @@ class _Reconnection(bootsteps.Step):
             return connection
 
         consumer.ensure_connected = connect_eagerly
+
+
+def _wait_while_read_only(connection: Any) -> None:
+    """Each start on a replica would fail half way, five times a second."""
+    if _is_read_only(connection):
+        log.error("consumer: %s is a read-only replica; waiting", connection.as_uri())
+        while _is_read_only(connection):
+            maybe_shutdown()
+            time.sleep(_PAUSE)
+
+
+def _is_read_only(connection: Any) -> bool:
+    """On a new connection each time, since the host's name may have moved to the new master."""
+    try:
+        transport = connection.create_transport()
+        with closing(transport.create_channel(transport)) as channel:
+            channel.client.delete("_kombu.binding.onebeat-probe")
+    except Exception as error:  # Any other is for the real connection to meet and report.
+        return isinstance(error, ReadOnlyError)
+    return False
 
 
 def _wait_for(connection: Any) -> None:
