@@ -132,13 +132,14 @@ def _record_run(job: str) -> None:
 def _run_on_a_worker(runtime: "Runtime", job: str, force: bool, wait: float, as_json: bool) -> None:
     from onebeat.durations import spell
     from onebeat.jobs import launch
+    from onebeat_ops import actions
 
     try:
-        owed = launch.start(runtime, job, force, wait)
-    except launch.NoSuchJob as error:
-        hint = _hint(job, runtime.settings, error.hint)
-        raise Mistake(f"there is no job named {job!r:.100}{hint}") from None
-    except LookupError as error:
+        owed = actions.run_now(options.request(), job, force, wait).detail
+    except actions.Refused as error:
+        if isinstance(error.__cause__, launch.NoSuchJob):
+            hint = _hint(job, runtime.settings, error.__cause__.hint)
+            raise Mistake(f"there is no job named {job!r:.100}{hint}") from None
         raise Mistake(error) from None
     tell = None if as_json else lambda state: terminal.say(f"{state.capitalize()}...")
     run = launch.wait(runtime, owed, tell)
