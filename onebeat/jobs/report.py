@@ -19,6 +19,7 @@ WELL = frozenset(
 
 _MOST = 100_000
 _LATEST = 200
+_MOST_SEARCHED = 20_000
 _jobs, _runs, _pending = tables.jobs, tables.runs, tables.pending
 
 
@@ -46,6 +47,9 @@ class JobStatus:
     failing_since: float | None = None
     activity: str | None = None
     """queued, running or retrying, whatever the `state`."""
+    timezone: str | None = None
+    """That of its cron schedule."""
+    source: str | None = None
 
 
 @dataclass(frozen=True)
@@ -85,6 +89,24 @@ def jobs(db: sa.Connection, now: float, limit: int | None = None) -> list[JobSta
 def job(db: sa.Connection, name: str, now: float) -> JobStatus | None:
     known = records.job_named(db, name)
     return known and _statuses(db, [known], troubles.find(db, now), now)[0]
+
+
+def search(
+    db: sa.Connection, now: float, text: str = "", start: str = "", limit: int = 50
+) -> tuple[list[JobStatus], str | None]:
+    """The jobs from the name `start` on that mention `text`, and where the next page starts.
+
+    It reads a bounded number of rows, so a page may be short and yet not the last.
+    """
+    rest = sa.select(_jobs.c.name).where(_jobs.c.name >= start).order_by(_jobs.c.name)
+    end = db.scalar(rest.offset(_MOST_SEARCHED).limit(1)) if text else None
+    wanted = [_jobs.c.name >= start, *([_jobs.c.name < end] if end else [])]
+    for word in text.split()[:8]:
+        columns = _jobs.c["name", "title", "task", "entry"]
+        wanted.append(sa.or_(*(each.icontains(word, autoescape=True) for each in columns)))
+    known = records.jobs_where(db, *wanted, by="name", limit=limit + 1)
+    found = _statuses(db, known[:limit], troubles.find(db, now), now)
+    return found, known[limit].name if known[limit:] else end
 
 
 def next_due_times(db: sa.Connection, name: str, now: float, count: int = 5) -> list[float]:
@@ -168,6 +190,8 @@ def _statuses(
                 error=trouble.cause if trouble else job.error if job.failures else None,
                 failing_since=job.failing_since if job.failures else None,
                 activity=activity,
+                timezone=getattr(load(job.schedule), "timezone", None),
+                source=job.source,
             )
         )
     return statuses
