@@ -1,13 +1,20 @@
 """Alertmanager's API, as a service in another language would use it."""
 
+import asyncio
+import threading
 import time
+from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
+from unittest import mock
 
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from alerts.incidents import Source
+from onebeat_ops.web.alertmanager.sightings import Sightings
 from onebeat_ops.web.alertmanager.wire import labels_of, subject_of
+from onebeat_ops.web.batching import Batcher
 from tests.ops.serving import Server, posted, stamp
 from tests.rig import holds_for
 
@@ -123,6 +130,24 @@ def test_what_is_neither_recorded_nor_sent_is_not_answered_200(
     assert server.ask("GET", "/api/v2/silences").status == 503
 
 
+def test_without_the_ledger_what_has_long_been_firing_is_not_sent_again(
+    site, postgres_proxy, receiver
+):
+    site.configure('[kinds.Old]\nwindow = "0.1s"', database_url=postgres_proxy.url)
+    server, began = Server(site), time.time()
+
+    def post(name, lasts=16, **labels):
+        return server.post(posted(name, began, time.time() + lasts, **labels)).json()
+
+    post("Old"), post("Old", severity="P0"), post("Old", lasts=2, rule="deleted")
+    receiver.wait_for_alerts(3)
+    time.sleep(2.5)
+    postgres_proxy.cut()
+    for _ in range(2):
+        assert post("Old") == post("Old", severity="P0") == {"duplicate": 1}
+    assert post("New") == post("Old", rule="deleted") == {"accepted": 1}
+
+
 def test_a_silence_that_makes_no_sense_is_refused_with_the_cause(server):
     good = {"matchers": [{"name": "job", "value": "api"}], "comment": "Deploy"}
     good |= {"endsAt": stamp(time.time() + 60)}
@@ -149,3 +174,54 @@ _TEXT = st.text(st.sampled_from('ab,="\\ \né'), min_size=1, max_size=5)
 @given(st.dictionaries(_TEXT, _TEXT, max_size=4))
 def test_different_labels_never_share_a_subject(labels):
     assert labels_of(subject_of(labels)) == labels
+
+
+def test_posts_that_share_a_batch_each_get_their_own_answer(server, receiver):
+    def post(number):
+        new = [posted("Many", time.time() * (n % 2), n=f"{number}.{n}") for n in range(number % 4)]
+        return server.post(*new, posted("Shared"), *[{}] * (number % 3 == 0))
+
+    server.post(posted("Shared"))
+    with ThreadPoolExecutor(16) as pool:
+        for number, reply in enumerate(pool.map(post, range(96))):
+            if number % 3 == 0:
+                assert reply.json().startswith(f"1 invalid, {number % 4 + 1} taken")
+            else:
+                assert Counter(reply.json()) == Counter(accepted=number % 4, duplicate=1)
+    assert len(receiver.wait_for_alerts(144, "Many")) == 144
+
+
+def test_a_batch_that_hangs_does_not_hold_up_the_next():
+    released = threading.Event()
+
+    def work(items):
+        batches.append(items)
+        return [1 / 0 if item == "bad" else item != "slow" or released.wait(30) for item in items]
+
+    async def callers():
+        batcher = Batcher(work, largest=10)
+        slow, together = batcher.submit("slow", 99), [batcher.submit(name, 5) for name in "abc"]
+        assert await asyncio.gather(*together) == [True] * 3 and not slow.done()
+        with pytest.raises(ZeroDivisionError):
+            await batcher.submit("bad", 1)
+        released.set()
+        assert await slow
+
+    batches = []
+    asyncio.run(callers())
+    assert sorted(batches) == [["a", "b"], ["bad"], ["c"], ["slow"]]
+
+
+@given(st.lists(st.tuples(st.floats(0, 8), st.sampled_from([4, 240, 240]), st.integers(1, 2))))
+def test_the_ledger_hears_of_few_repeats_and_never_ends_an_alert_early(posts):
+    sightings, stored, now, writes = Sightings(), {}, 1000.0, []
+    with mock.patch("alerts.pipeline.outbox") as outbox:
+        outbox().observe = lambda firing: (stored.update(firing), writes.append(now))
+        for pause, vouched_for, starts_at in posts:
+            now += pause
+            firing = {"key": Source("prometheus", starts_at, now + vouched_for)}
+            for news in sightings.news(firing, now):
+                sightings.record(news, now)
+            assert stored["key"].starts_at == starts_at and now - writes[-1] <= 5
+            assert 0 <= stored["key"].expires_at - (now + vouched_for) <= 10
+            assert sightings.news(firing, now + 0.1) == ({}, {})

@@ -3,11 +3,10 @@
 import json
 import time
 
-import urllib3
-
 from onebeat_ops.servers import HOST, find_program
+from tests.ops.prometheus import Prometheus, exported
 from tests.ops.serving import TOKEN, Server
-from tests.rig import Answer, Receiver, free_port, is_listening, wait_for
+from tests.rig import Receiver, wait_for
 
 RULES = [
     {"alert": "Hot", "labels": {"severity": "warning"}, "expr": "last_over_time(heat[1m]) > 50"},
@@ -15,61 +14,17 @@ RULES = [
 ]
 
 
-class Prometheus:
-    """Scrapes `exporter` and the servers, and posts to every server each second."""
-
-    def __init__(self, site, exporter, servers):
-        ours = {
-            "authorization": {"credentials": TOKEN},
-            "static_configs": [{"targets": [f"{HOST}:{server.port}" for server in servers]}],
-        }
-        heat = {"job_name": "heat", "static_configs": [{"targets": [f"{HOST}:{exporter.port}"]}]}
-        # A firing alert is valid for four intervals of its group, which a busy machine needs.
-        group = {"name": "heat", "interval": "2s", "rules": RULES}
-        site.write("rules.yml", json.dumps({"groups": [group]}))
-        config = {
-            "global": {"scrape_interval": "1s"},
-            "rule_files": ["rules.yml"],
-            "alerting": {"alertmanagers": [ours]},
-            "scrape_configs": [heat, {"job_name": "onebeat", **ours}],
-        }
-        site.write("prometheus.yml", json.dumps(config))
-        self.port = free_port()
-        site.spawn(
-            find_program("prometheus"),
-            "--config.file=prometheus.yml",
-            "--storage.tsdb.path=tsdb",
-            "--rules.alert.resend-delay=1s",
-            f"--web.listen-address={HOST}:{self.port}",
-        ).wait_until(lambda: is_listening(self.port))
-
-    def own(self, name):
-        lines = urllib3.request("GET", f"http://{HOST}:{self.port}/metrics").data.decode()
-        return [float(line.split()[-1]) for line in lines.splitlines() if line.startswith(name)]
-
-    def wait_for_more_posts(self, rounds):
-        sent = "prometheus_notifications_sent_total"
-        wanted = max(self.own(sent)) + rounds * len(RULES)
-        wait_for(lambda: min(self.own(sent)) >= wanted, 60, "more posts to each replica")
-
-    def query(self, expression):
-        url = f"http://{HOST}:{self.port}/api/v1/query"
-        found = urllib3.request("GET", url, fields={"query": expression}).json()
-        return [float(one["value"][1]) for one in found["data"]["result"]]
-
-
 def test_prometheus_posting_to_two_replicas_makes_one_notification_and_one_resolve(site, receiver):
     site.configure('[kinds.Hot]\nwindow = "1s"')  # So that no window is what holds the repeats.
     servers = [Server(site, f"replica-{n}", wait=False) for n in (1, 2)]
     with Receiver() as exporter:
-        text = {"Content-Type": "text/plain; version=0.0.4"}
-        exporter.answer = Answer(200, text, "heat 99\n")
-        prometheus = Prometheus(site, exporter, [server.wait() for server in servers])
+        exporter.answer = exported("heat 99\n")
+        prometheus = Prometheus(site, exporter, [server.wait() for server in servers], RULES)
         receiver.wait_for_alerts(2, timeout=90)
         prometheus.wait_for_more_posts(2)
         wait_for(lambda: prometheus.query('onebeat_alerts_firing{severity="P0"}') == [1, 1])
 
-        exporter.answer = Answer(200, text, "heat 1\n")
+        exporter.answer = exported("heat 1\n")
         receiver.wait_for_alerts(2, type="alert.resolved", timeout=60)
         prometheus.wait_for_more_posts(2)
         assert prometheus.own("prometheus_notifications_errors_total") == [0, 0]

@@ -1,18 +1,21 @@
 """`onebeat serve`: its start, its guard, its limits and its metrics."""
 
+import contextlib
 import socket
 from urllib.parse import urlencode
 
 import psutil
 import pytest
+import urllib3
 from prometheus_client.parser import text_string_to_metric_families
 
 from onebeat import runtime
 from onebeat_ops import answers
 from onebeat_ops.servers import HOST, find_program
-from onebeat_ops.web.gateway import LARGEST_REQUEST
+from onebeat_ops.web.gateway import LARGEST_REQUEST, LARGEST_WITHOUT_TOKEN
+from onebeat_ops.web.listening import LARGEST_HEAD
 from tests.ops.serving import TOKEN, Server, posted
-from tests.rig import Answer, wait_for
+from tests.rig import Answer, free_port, is_listening, wait_for
 
 SILENCE = "/api/v2/silence/00000000-0000-0000-0000-000000000000"
 READS = ["/", "/alert?key=x", "/metrics", "/unknown", SILENCE]
@@ -128,3 +131,50 @@ def test_a_server_that_is_stopped_finishes_what_it_is_sending(site, server, rece
     site.activate()
     [last] = answers.history(runtime.current())
     assert [delivery.state for delivery in last.deliveries] == ["delivered"]
+
+
+def test_limits_hold_for_chunks_for_headers_and_without_the_token(server):
+    def chunks(size):
+        return (b" " * 2**16 for _ in range(size // 2**16))
+
+    def answer_to(*parts):
+        with socket.create_connection((HOST, server.port), timeout=30) as connection:
+            with contextlib.suppress(ConnectionError):
+                for part in parts:
+                    connection.sendall(part)
+            return connection.recv(100)
+
+    head = b"POST /api/v2/alerts HTTP/1.1\r\nHost: x\r\n"
+    chunked = f"Authorization: Bearer {TOKEN}\r\nTransfer-Encoding: chunked\r\n\r\n".encode()
+    too_many = (b"10000\r\n%s\r\n" % chunk for chunk in chunks(LARGEST_REQUEST))
+    assert b" 413 " in answer_to(head, chunked, *too_many, b"1\r\n \r\n")
+    assert b" 413 " in answer_to(head, b"Content-Length: %d\r\n\r\n" % (LARGEST_WITHOUT_TOKEN + 1))
+    assert b" 400 " in answer_to(head, b"Padding: ", *chunks(LARGEST_HEAD))
+    silence = b'{"matchers": [{"name": "a", "value": "b"}], "comment": "c", "endsAt": "2999-01-01"}'
+    for path, body in (("alerts", b"[]"), ("silences", silence)):
+        assert server.ask("POST", f"/api/v2/{path}", body=iter([body[:1], body[1:]])).status == 200
+
+
+def test_a_proxys_scheme_host_prefix_and_client_reach_flask(site):
+    site.configure(public_url="https://ops.example.com/onebeat/")
+    code = """
+        import sys, flask
+        from onebeat import runtime
+        from onebeat_ops.web import gateway, listening
+
+        app = flask.Flask("echo")
+        app.get("/where")(lambda: [flask.request.url_root, flask.request.remote_addr])
+        listening.serve(gateway.Gateway(runtime.current(), app), sys.argv[1], int(sys.argv[2]))
+    """
+    port = free_port()
+    echo = site.spawn_python(code, HOST, port, env={"ONEBEAT_TOKEN": TOKEN})
+    echo.wait_until(lambda: is_listening(port))
+
+    def seen(path, **forwarded):
+        headers = {f"X-Forwarded-{name}": value for name, value in forwarded.items()}
+        return urllib3.request("GET", f"http://{HOST}:{port}{path}", headers=headers).json()
+
+    direct = [f"http://{HOST}:{port}/onebeat/", HOST]
+    assert seen("/where") == seen("/onebeat/where") == seen("/where", Prefix="//a.test") == direct
+    proxied = seen("/where", Proto="https", Host="a.example.com", Prefix="/w/", For="192.0.2.7")
+    assert proxied == ["https://a.example.com/w/", "192.0.2.7"]

@@ -80,16 +80,21 @@ class Intake:
         def source_of(key: str) -> Source:
             return with_slack(sources[key], now)
 
-        outcomes = pipeline.admit([event.alert for event in firing], True, source_of)
-        if news := self._sightings.news(sources, now):
+        continuing, others = self._sightings.news(sources, now)
+        # The ledger has these. While it is down, the fallback store would send them all again.
+        spared = {} if self._sightings.record(continuing, now) else continuing
+        asked = [event for event in firing if event.key not in spared] if spared else firing
+        outcomes = pipeline.admit([event.alert for event in asked], True, source_of)
+        if others:
             # An accepted alert has a reason only if it is not in the ledger.
-            committed = {
+            stored = {
                 event.key
-                for event, outcome in zip(firing, outcomes, strict=True)
+                for event, outcome in zip(asked, outcomes, strict=True)
                 if outcome.status == "accepted" and not outcome.reason
             }
-            self._sightings.record(news, committed, now)
-        return [outcome.status for outcome in outcomes]
+            self._sightings.record(others, now, stored)
+        answers = iter(outcomes)
+        return ["duplicate" if event.key in spared else next(answers).status for event in firing]
 
     def _recover(self, resolves: Sequence[Event]) -> list[str]:
         """Fails without the ledger, which alone can tell whether a newer firing would be ended."""

@@ -79,7 +79,11 @@ def _wanted() -> Iterator[tuple[Message, dict[str, Any]]]:
 
 def _firing(db: sa.Connection, now: float) -> Iterator[_Listed]:
     its = tables.incidents.c
-    times = sa.func.coalesce(its.starts_at, its.opened_at), its.seen_at
+    # A restart of Prometheus moves `starts_at` on.
+    times = (
+        sa.case((its.starts_at < its.opened_at, its.starts_at), else_=its.opened_at),
+        its.seen_at,
+    )
     query = sa.select(*messages.COLUMNS, *times, sa.func.coalesce(its.expires_at, its.ends_at))
     query = query.where(tables.alerts.c.id == its.alert_id, incidents.is_open(now))
     for row in db.execute(query.order_by(its.level.desc()).limit(MOST_LISTED)):

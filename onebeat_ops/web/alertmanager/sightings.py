@@ -1,14 +1,13 @@
 """Tells the ledger which alerts their sources still post, but not of every repeat in a storm."""
 
-import contextlib
-from collections.abc import Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping
 
 from alerts import pipeline
 from alerts.incidents import Source
 from onebeat.batches import batched
 from onebeat.errors import Unavailable
 
-_MOST_REMEMBERED = 50_000
+_MOST_REMEMBERED = 100_000
 # The slack is this part of the time until `endsAt`. Prometheus repeats after a quarter of it.
 _SLACK, _LONGEST_SLACK = 1 / 16, 5.0
 
@@ -20,51 +19,57 @@ class Sightings:
     """
 
     def __init__(self) -> None:
-        # By key: the source as it was stored, the slack, and until when that stands for repeats.
-        self._stored: dict[str, tuple[Source, float, float]] = {}
+        # By key: its source with the slack added, that slack, and until when no write is needed.
+        self._known: dict[str, tuple[Source, float, float]] = {}
         self._heard_until: dict[str, float] = {}
 
-    def news(self, firing: Mapping[str, Source], now: float) -> dict[str, Source]:
-        """What to store for those of `firing` that the ledger does not know well enough."""
-        news = {}
+    def news(
+        self, firing: Mapping[str, Source], now: float
+    ) -> tuple[dict[str, Source], dict[str, Source]]:
+        """What to record: for keys that were recorded and have fired ever since, and for others."""
+        continuing, others = dict[str, Source](), dict[str, Source]()
         for key, source in firing.items():
-            if known := self._stored.get(key):
-                stored, slack, until = known
-                is_same = now < until and stored[:2] == source[:2]
-                if (
-                    is_same
-                    and 0 <= (stored.expires_at or 0) - (source.expires_at or 0) <= 2 * slack
-                ):
-                    continue
-            news[key] = with_slack(source, now)
-        return news
+            stored, slack, until = self._known.get(key) or (source, 0, 0)
+            spare = (stored.expires_at or 0) - (source.expires_at or 0)
+            if now < until and stored[:2] == source[:2] and 0 <= spare <= 2 * slack:
+                continue
+            (continuing if self._is_continuing(key, now) else others)[key] = with_slack(source, now)
+        return continuing, others
 
-    def record(self, news: Mapping[str, Source], committed: set[str], now: float) -> None:
-        """`committed` are the keys whose sources have just been stored, with new alerts."""
-        if len(self._stored) > _MOST_REMEMBERED:
-            self._stored, self._heard_until = {}, {}
+    def record(self, news: Mapping[str, Source], now: float, stored: Collection[str] = ()) -> bool:
+        """False if the ledger is down. The keys in `stored` were just saved with new alerts."""
         unwritten = {}
         for key, source in news.items():
-            if key in committed and now < self._heard_until.get(source.name, 0):
+            if key in stored and now < self._heard_until.get(source.name, 0):
                 self._remember(key, source, now)
             else:
                 unwritten[key] = source
-        with contextlib.suppress(Unavailable):  # The next repeat tries again.
+        try:
             for batch in batched(unwritten.items(), pipeline.BATCH):
                 pipeline.outbox().observe(dict(batch))
                 for key, source in batch:
-                    if until := self._remember(key, source, now):
-                        self._heard_until[source.name] = until
+                    self._heard_until[source.name] = self._remember(key, source, now)
+        except Unavailable:
+            for key, source in unwritten.items():
+                if self._is_continuing(key, now):
+                    self._known[key] = source, 0, 0
+            return False
+        return True
 
     def forget(self, keys: Iterable[str]) -> None:
         for key in keys:
-            self._stored.pop(key, None)
+            self._known.pop(key, None)
 
-    def _remember(self, key: str, source: Source, now: float) -> float | None:
-        if not source.expires_at:
-            return None
-        slack = _slack(source.expires_at, now)
-        self._stored[key] = source, slack, now + slack
+    def _is_continuing(self, key: str, now: float) -> bool:
+        known = self._known.get(key)
+        return known is not None and (known[0].expires_at or 0) > now
+
+    def _remember(self, key: str, source: Source, now: float) -> float:
+        """Returns until when no write is needed."""
+        if len(self._known) >= _MOST_REMEMBERED:
+            self._known, self._heard_until = {}, {}
+        slack = _slack(source.expires_at or now, now)
+        self._known[key] = source, slack, now + slack
         return now + slack
 
 
