@@ -10,7 +10,17 @@ import click
 from benchmarks import chart
 from benchmarks.figures import Figure
 
-NAMES = ("alerts", "scaling", "beat", "reconcile", "checks", "intake", "operations", "faults")
+NAMES = (
+    "alerts",
+    "scaling",
+    "beat",
+    "watching",
+    "reconcile",
+    "checks",
+    "intake",
+    "operations",
+    "faults",
+)
 ROOT = Path(__file__).parent.parent
 SAVED = ROOT / ".onebeat" / "benchmarks"
 

@@ -12,7 +12,7 @@ from onebeat.jobs.arguments import job_name
 from onebeat.jobs.entries import Entry, canonical
 from onebeat.jobs.model import PLAIN, JobState
 from onebeat.jobs.schedules import load
-from onebeat.jobs.tables import aliases, jobs
+from onebeat.jobs.tables import aliases, jobs, runs
 from onebeat.ledger.schema import replace
 
 _MOST_CANDIDATES = 100_000
@@ -73,11 +73,22 @@ def register(
     """Describe each entry's job as this beat has it."""
     known = records.lock_or_add(db, [entry.new_job(started_at) for entry in entries])
     after = {e.job: _registered(known[e.job], e, started_at, now) for e in entries}
-    records.update(db, ((known[name], job) for name, job in after.items()))
     before = records.identities(db, [entry.name for entry in entries])
-    if renamed := [{"name": e.name, "job": e.job} for e in entries if before[e.name] != e.job]:
-        db.execute(replace(db.dialect.name, aliases), renamed)
+    if renamed := {e.name: e.job for e in entries if before[e.name] != e.job}:
+        rows = [{"name": name, "job": job} for name, job in renamed.items()]
+        db.execute(replace(db.dialect.name, aliases), rows)
+        for stray in records.lock(db, renamed).values():
+            if stray.since is None and stray.token is None and stray.name != renamed[stray.name]:
+                after[renamed[stray.name]] = _absorb(db, after[renamed[stray.name]], stray)
+    records.update(db, ((known[name], job) for name, job in after.items()))
     return after
+
+
+def _absorb(db: sa.Connection, job: JobState, stray: JobState) -> JobState:
+    """A worker that was deployed first has run the job under its new name, unknown to beat."""
+    db.execute(sa.update(runs).where(runs.c.job == stray.name).values(job=job.name))
+    db.execute(sa.delete(jobs).where(jobs.c.name == stray.name))
+    return job._replace(due=stray.due, start=stray.start) if stray.due > job.due else job
 
 
 def _registered(job: JobState, entry: Entry, started_at: float, now: float) -> JobState:

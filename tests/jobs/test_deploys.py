@@ -64,6 +64,20 @@ def test_a_changed_plain_entry_keeps_its_history_and_goes_once(any_site, shop, c
     assert runtime.current().ledger.write(lambda db: control.pause(db, name)) == [name]
 
 
+def test_a_window_that_ran_under_the_new_name_before_beat_knew_it_is_not_repeated(shop, clock):
+    def meter():
+        pass
+
+    shop.add("usage", HOUR)
+    shop.start(), shop.stop()
+    clock.set(HOUR + 1)
+    assert shop.window_task(meter, safe=False, window="1h")()["outcome"] == "ran"
+    shop.add("usage", HOUR, task="meter")
+    shop.start()
+    assert shop.messages() == []
+    assert [run.job for run in runs("meter")] == list(statuses()) == ["meter"]
+
+
 def test_a_new_entry_may_take_the_name_that_another_has_left(shop, clock):
     for entries in ({"a": 1}, {"b": 1}, {"a": 2, "b": 1}):
         shop.entries.clear()

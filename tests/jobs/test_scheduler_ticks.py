@@ -15,7 +15,7 @@ from onebeat import runtime
 from onebeat.jobs import control, publishing
 from tests.jobs.project import runs
 from tests.jobs.shop import DAY, HOUR, idle
-from tests.rig import RedisServer, wait_for
+from tests.rig import RedisServer, holds_for, wait_for
 
 
 def test_an_entry_is_published_once_with_its_arguments_and_options(any_site, shop, clock):
@@ -117,20 +117,22 @@ def test_a_stepping_clock_brings_no_burst_and_no_window_twice(shop, clock, redis
     assert len(shop.messages()) == 3
 
 
-def test_a_refused_publish_leaves_the_run_owed(shop, clock, tmp_path):
+def test_a_lost_message_and_a_refused_publish_are_both_made_up(shop, clock, tmp_path):
     with RedisServer(tmp_path / "broker") as broker:
         shop.app.conf.broker_url, shop.broker = broker.url, broker
         shop.add("bill", HOUR)
         shop.start()
         clock.set(HOUR)
+        shop.claiming_worker()
         shop.tick()
         broker.kill()
         clock.set(2 * HOUR)
+        shop.claiming_worker()
         shop.tick()
-        assert len(runs()) == 2
         broker.start()
-        assert len(wait_for(shop.messages)) == 1
-    wait_for(lambda: [run.outcome for run in runs()] == ["in doubt", "queued"])
+        owed = {run.id for run in runs()}
+        assert len(owed) == 2
+        wait_for(lambda: {message["headers"]["id"] for message in shop.messages()} == owed)
 
 
 def test_a_safe_job_runs_in_beat_when_the_broker_dies_with_its_message(shop, clock):
@@ -148,6 +150,22 @@ def test_a_safe_job_runs_in_beat_when_the_broker_dies_with_its_message(shop, clo
         return [run.outcome for run in runs()] == ["succeeded"]
 
     wait_for(ran_while_the_message_is_fresh)
+
+
+def test_a_link_follows_a_run_inside_beat_once(shop, clock):
+    followed = []
+
+    @shop.app.task(name="after", shared=False)
+    def callback(result):
+        followed.append(result)
+
+    shop.window_task(idle)
+    shop.add("idle", HOUR, task="idle", options={"link": callback.s()})
+    runtime.current().ledger.migrate()
+    shop.broker.kill()
+    shop.start(), shop.start()
+    wait_for(lambda: shop.tick() or followed)
+    holds_for(lambda: shop.tick() or [each["outcome"] for each in followed] == ["ran"], 1.5)
 
 
 def test_without_a_claiming_worker_a_publish_in_doubt_is_not_repeated(shop, clock, monkeypatch):

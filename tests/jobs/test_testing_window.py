@@ -25,8 +25,9 @@ def test_a_task_runs_in_the_given_window_with_no_server_and_no_settings(site):
         hours = [datetime(2026, 1, 1, hour, tzinfo=UTC) for hour in (9, 10)]
         with onebeat.testing.window(*hours):
             print(meter.apply([2]).get()["result"], meter(3)["result"])
+        print("onebeat.testing.window" in str(meter.apply([2]).result))
     """)
-    assert done.stdout == "7200 10800\n"
+    assert done.stdout == "7200 10800\nTrue\n"
 
 
 @pytest.mark.parametrize(

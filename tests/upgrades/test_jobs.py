@@ -62,7 +62,7 @@ def test_jobs_keep_their_history_pauses_and_last_spans(any_site, redis_server):
 def test_a_rolling_upgrade_that_gives_a_task_windows_doubles_and_loses_nothing(
     site, redis_server, first
 ):
-    """Each mix of old and new processes stands for two due times. Then it is rolled back."""
+    """Each mix of old and new processes stands for two due times. One order is rolled back."""
     shop = Project(site, redis_server.url, APP)
     old, new = released(), {"BILL_HAS_WINDOWS": "1"}
     running = {"worker": site.worker(env=old), "beat": site.beat(env=old)}
@@ -90,7 +90,9 @@ def test_a_rolling_upgrade_that_gives_a_task_windows_doubles_and_loses_nothing(
     assert {run.outcome for run in runs("plain")} <= {"sent", "queued", "running", "succeeded"}
     assert "succeeded" in outcomes("plain") and statuses()["bill"].entry == "invoices"
     if first == "worker":
-        replace("worker", old)
+        running["worker"].stop()
+        running["worker"] = site.worker(env=old)
+        two_due_times()
     running["beat"].stop()
     wait_for(lambda: redis_server.client.llen("celery") == 0)
     running["worker"].stop()
