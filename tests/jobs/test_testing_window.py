@@ -25,9 +25,9 @@ def test_a_task_runs_in_the_given_window_with_no_server_and_no_settings(site):
         hours = [datetime(2026, 1, 1, hour, tzinfo=UTC) for hour in (9, 10)]
         with onebeat.testing.window(*hours):
             print(meter.apply([2]).get()["result"], meter(3)["result"])
-        print("onebeat.testing.window" in str(meter.apply([2]).result))
+        print(type(meter.apply([2]).result).__name__)  # Outside it, nothing passes for a run.
     """)
-    assert done.stdout == "7200 10800\nTrue\n"
+    assert done.stdout == "7200 10800\nSettingsError\n"
 
 
 @pytest.mark.parametrize(
