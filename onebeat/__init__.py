@@ -10,8 +10,19 @@ if TYPE_CHECKING:
     from onebeat.jobs import current_window
     from onebeat.jobs.scheduler import Scheduler
     from onebeat.jobs.task import WindowTask
+    from onebeat.scheduling import Entry, schedule, schedule_many, unschedule
 
-__all__ = ["Scheduler", "SettingsError", "WindowTask", "current_window", "install"]
+__all__ = [
+    "Entry",
+    "Scheduler",
+    "SettingsError",
+    "WindowTask",
+    "current_window",
+    "install",
+    "schedule",
+    "schedule_many",
+    "unschedule",
+]
 
 # Imported on first use, so that raising an alert does not wait for Celery.
 _HOMES = {
@@ -19,6 +30,7 @@ _HOMES = {
     "WindowTask": "onebeat.jobs.task",
     "current_window": "onebeat.jobs",
     "install": "onebeat.hosting",
+    **dict.fromkeys(("Entry", "schedule", "schedule_many", "unschedule"), "onebeat.scheduling"),
 }
 
 

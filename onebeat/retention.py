@@ -6,7 +6,7 @@ from functools import partial
 from typing import Any
 
 from onebeat import hosting
-from onebeat.jobs import control
+from onebeat.jobs import control, stored_edits
 from onebeat.runtime import Runtime
 from onebeat.threads import repeat
 
@@ -20,7 +20,9 @@ class Retention:
         repeat("retention", self._prune, 60, until=runtime.closed)
 
     def _prune(self) -> None:
-        before = self._runtime.redis.now() - self._runtime.settings.retention
+        now = self._runtime.redis.now()
+        drain(self._runtime, partial(self._batch, stored_edits.prune, now))
+        before = now - self._runtime.settings.retention
         for prune in self._pruners:
             drain(self._runtime, partial(self._batch, prune, before))
 

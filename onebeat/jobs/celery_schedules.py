@@ -70,6 +70,14 @@ def translate(given: Any) -> Schedule:
     )
 
 
+@lru_cache(maxsize=1024)
+def for_monitors(schedule: Schedule) -> Any:
+    """Celery's own form, which Sentry reads, where that has the same due times in any zone."""
+    return (
+        celery.schedule(schedule.seconds) if isinstance(schedule, Interval) else Aligned(schedule)
+    )
+
+
 def _is_stock(given: object, kind: type) -> bool:
     return isinstance(given, kind) and all(
         getattr(type(given), name, None) is getattr(kind, name, None) for name in _DECIDERS

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 import sqlalchemy as sa
 
-from onebeat.jobs import records, report, rules
+from onebeat.jobs import records, report, rules, stored
 from onebeat.jobs.model import JobState, Pending
 from onebeat.jobs.schedules import load
 from onebeat.jobs.sightings import REMEMBERED_FOR
@@ -22,10 +22,12 @@ def pause(db: sa.Connection, name: str) -> list[str]:
 
 
 def resume(db: sa.Connection, name: str, now: float) -> list[str]:
-    known = records.lock(db, (job.name for job in report.jobs_named(db, name))).values()
+    names = [job.name for job in report.jobs_named(db, name)]
+    stored.release(db, names, now)
+    known = records.lock(db, names).values()
     soon = now + rules.SHORTEST_GRACE
     for job in (job for job in known if job.paused):
-        is_scheduled = job.source is not None and job.retired_at is None
+        is_scheduled = job.source not in (None, *stored.SOURCES) and job.retired_at is None
         expected_at = max(rules.expected_at(job), soon) if is_scheduled else None
         records.update(db, [(job, job._replace(paused=False, expected_at=expected_at))])
         waited = pending.c.job == job.name, records.AWAITED, pending.c.state == "queued"

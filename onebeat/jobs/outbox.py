@@ -201,12 +201,14 @@ def _advanced(job: JobState, due: Due) -> JobState:
         job = job._replace(task=entry.task, schedule=entry.schedule.text, source=entry.source)
         job = job._replace(since=job.since or due.at - 0.001)
     expected_at = coming and coming + rules.grace(coming - due.at)
+    if entry.payload and job.listed_at is None:  # A stored entry's own row says when it is due.
+        expected_at = None
     return job._replace(queued_due=due.at, expected_at=expected_at, retired_at=None)
 
 
 def _pending(app: Any, job: JobState, due: Due, now: float) -> Pending:
     entry = due.entry
-    grace = rules.grace((due.next_due or due.at) - due.at)
+    grace = rules.grace(due.next_due - due.at) if due.next_due else rules.LONGEST_GRACE
     expires = getattr(app.tasks.get(entry.task), "expires", None)
     expires = entry.definition.options.get("expires", expires)
     return Pending(

@@ -122,6 +122,17 @@ def pending_where(db: sa.Connection, *conditions: Any, by: Any, limit: int) -> l
     return list(map(Pending._make, rows))
 
 
+def overwrite(db: sa.Connection, table: sa.Table, rows: list[dict[str, Any]]) -> None:
+    """Add rows, each in place of any with its key. No two of them have the same."""
+    if _is_bulk(db, rows):
+        [key] = table.primary_key.columns.keys()
+        sets = ", ".join(f'"{name}" = excluded."{name}"' for name in rows[0] if name != key)
+        insert = f"INSERT INTO {table.name} SELECT * FROM {{}} ON CONFLICT ({key}) DO UPDATE SET "
+        _run_over(db, insert + sets, table, rows)
+    else:
+        _replace_in(table).run(db, *rows)
+
+
 def _add(db: sa.Connection, table: sa.Table, rows: list[dict[str, Any]]) -> None:
     if _is_bulk(db, rows):
         insert = f"INSERT INTO {table.name} SELECT * FROM {{}} ON CONFLICT DO NOTHING"
@@ -144,6 +155,11 @@ def _run_over(db: sa.Connection, sql: str, table: sa.Table, rows: list[dict[str,
 @cache
 def _insert_into(table: sa.Table) -> Prepared:
     return Prepared(lambda dialect: upsert(dialect, table).on_conflict_do_nothing())
+
+
+@cache
+def _replace_in(table: sa.Table) -> Prepared:
+    return Prepared(lambda dialect: replace(dialect, table))
 
 
 @cache

@@ -1,6 +1,7 @@
 """Jobs and their runs, for operators. Each function takes a ledger connection."""
 
 import json
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -114,7 +115,7 @@ def next_due_times(db: sa.Connection, name: str, now: float, count: int = 5) -> 
     if known and _is_scheduled(known, now):
         for _ in range(count):
             times.append(now := load(known.schedule).after(now))
-    return times
+    return list(filter(math.isfinite, times))
 
 
 def runs(db: sa.Connection, job: str | None = None, limit: int = 50) -> list[RunStatus]:
@@ -169,6 +170,7 @@ def _statuses(
 ) -> list[JobStatus]:
     late = {each.job.name: each for each in found if each.kind in (model.OVERDUE, model.STUCK)}
     next_due = {text: load(text).after(now) for text in {job.schedule for job in known}}
+    next_due = {text: at for text, at in next_due.items() if math.isfinite(at)}
     activities, statuses = _activities(db, known, now), []
     for job in known:
         trouble, activity = late.get(job.name), activities.get(job.name)
@@ -185,7 +187,7 @@ def _statuses(
                 state=_state(job, trouble, activity, now),
                 # Version 0.1 noted a publish as a success.
                 last_success=None if job.outcome == model.SENT else job.succeeded_at,
-                next_due=next_due[job.schedule] if _is_scheduled(job, now) else None,
+                next_due=next_due.get(job.schedule) if _is_scheduled(job, now) else None,
                 failures=job.failures,
                 error=trouble.cause if trouble else job.error if job.failures else None,
                 failing_since=job.failing_since if job.failures else None,

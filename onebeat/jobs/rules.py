@@ -1,5 +1,6 @@
 """Whether a run may start, and what its end means for its job. Pure: time is passed in."""
 
+import math
 from typing import NamedTuple
 
 from onebeat.jobs.model import (
@@ -20,7 +21,7 @@ from onebeat.jobs.model import (
     Skip,
     Start,
 )
-from onebeat.jobs.schedules import Schedule, load
+from onebeat.jobs.schedules import DAY, Schedule, load
 
 LEASE = 10.0
 RENEWAL = 2.0
@@ -65,11 +66,12 @@ def expected_at(job: JobState) -> float:
     """When the job is overdue, unless a beat has recorded another run by then."""
     schedule = load(job.schedule)
     coming = schedule.after(max(job.due, job.queued_due, job.since or 0))
-    return coming + grace(schedule.after(coming) - coming)
+    return coming if math.isinf(coming) else coming + grace(schedule.after(coming) - coming)
 
 
 def stuck_at(schedule: str, started_at: float) -> float:
-    return load(schedule).after(started_at) + STUCK_AFTER
+    coming = load(schedule).after(started_at)
+    return coming + STUCK_AFTER if math.isfinite(coming) else started_at + DAY
 
 
 def has_lapsed(job: JobState, now: float) -> bool:

@@ -20,6 +20,7 @@ from onebeat.jobs.app_schedule import AppSchedule
 from onebeat.jobs.follow_up import FollowUp
 from onebeat.jobs.outbox import Outbox, Source
 from onebeat.jobs.rescue import Rescuer
+from onebeat.jobs.stored_schedule import StoredSchedule
 from onebeat.jobs.stores import Stores
 from onebeat.jobs.task import check_tasks
 from onebeat.presence import Presence
@@ -76,7 +77,7 @@ class _Beat:
         current = runtime.current()
         current.part(Presence).announce("beat")
         self._outbox = outbox = Outbox(scheduler, current.part(Stores), Publisher(current))
-        self.sources: list[Source] = [AppSchedule(outbox, scheduled)]
+        self.sources: list[Source] = [AppSchedule(outbox, scheduled), StoredSchedule(outbox)]
         self._follow_up = FollowUp(outbox, self.sources)
         self._closed = threading.Event()
         self._passing, self._following_up = threading.Lock(), threading.Lock()

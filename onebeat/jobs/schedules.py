@@ -6,7 +6,7 @@ Every replica must name the same windows, so a due time never depends on when it
 import json
 import math
 from collections.abc import Iterator
-from dataclasses import asdict, dataclass
+from dataclasses import dataclass
 from datetime import UTC, datetime, timedelta
 from functools import cached_property, lru_cache
 from importlib import import_module
@@ -18,6 +18,16 @@ from onebeat import durations
 from onebeat.jobs import zones
 
 DAY = 86400
+
+_SHORTHANDS = {
+    "@hourly": "0 * * * *",
+    "@daily": "0 0 * * *",
+    "@midnight": "0 0 * * *",
+    "@weekly": "0 0 * * 0",
+    "@monthly": "0 0 1 * *",
+    "@yearly": "0 0 1 1 *",
+    "@annually": "0 0 1 1 *",
+}
 
 
 @dataclass(frozen=True)
@@ -37,7 +47,8 @@ class Schedule:
     @cached_property
     def text(self) -> str:
         """What `load` reads back. Messages and the ledger carry it."""
-        return json.dumps({type(self).__name__: asdict(self)})
+        fields = {name: getattr(self, name) for name in self.__dataclass_fields__}
+        return json.dumps({type(self).__name__: fields})
 
 
 @dataclass(frozen=True)
@@ -198,11 +209,61 @@ class Several(Schedule):
         return " and ".join(load(part).words for part in self.parts)
 
 
+@dataclass(frozen=True)
+class Shifted(Schedule):
+    """Due `offset` seconds after each due time of another schedule, whose text is `base`."""
+
+    base: str
+    offset: float
+
+    def due(self, now: float) -> float:
+        return _plus(load(self.base).due(_plus(now, -self.offset)), self.offset)
+
+    def after(self, now: float) -> float:
+        return _plus(load(self.base).after(_plus(now, -self.offset)), self.offset)
+
+    @property
+    def words(self) -> str:
+        return f"{load(self.base).words}, offset by {durations.spell(self.offset)}"
+
+
+@dataclass(frozen=True)
+class Once(Schedule):
+    """Due at one time. Before it `due` is the time asked about, and from then `after` is inf."""
+
+    at: float
+
+    def due(self, now: float) -> float:
+        return min(self.at, now)
+
+    def after(self, now: float) -> float:
+        return self.at if now < self.at else math.inf
+
+    @property
+    def words(self) -> str:
+        return f"once at {datetime.fromtimestamp(self.at, UTC):%Y-%m-%d %H:%M:%S} UTC"
+
+
+_KINDS = {kind.__name__: kind for kind in (Interval, Cron, Solar, Shifted, Once)}
+
+
+def _plus(moment: float, offset: float) -> float:
+    """To the microsecond, so that taking the offset away again gives the same moment."""
+    return round(moment + offset, 6)
+
+
 @lru_cache(maxsize=4096)
 def load(text: str) -> Schedule:
     """The schedule whose `text` this is."""
     [(name, fields)] = json.loads(text).items()
     if name == "Several":
         return Several(tuple(fields["parts"]))
-    schedule: Schedule = {"Interval": Interval, "Cron": Cron, "Solar": Solar}[name](**fields)
+    schedule: Schedule = _KINDS[name](**fields)
     return schedule
+
+
+@lru_cache(maxsize=4096)
+def typed_cron(expression: str, timezone: str) -> Cron:
+    """A cron schedule as a person writes it. Raises ValueError."""
+    expression = _SHORTHANDS.get(expression.strip().lower(), " ".join(expression.split()))
+    return Cron(expression, zones.in_any_case(timezone))

@@ -1,22 +1,12 @@
 """A job's schedule as the settings give it."""
 
 from typing import Self
-from zoneinfo import available_timezones
 
 from pydantic import field_validator, model_validator
 
-from onebeat.jobs.schedules import Cron, Interval, Schedule
+from onebeat.jobs import zones
+from onebeat.jobs.schedules import Interval, Schedule, typed_cron
 from onebeat.settings.sections import Duration, Section
-
-_SHORTHANDS = {
-    "@hourly": "0 * * * *",
-    "@daily": "0 0 * * *",
-    "@midnight": "0 0 * * *",
-    "@weekly": "0 0 * * 0",
-    "@monthly": "0 0 1 * *",
-    "@yearly": "0 0 1 1 *",
-    "@annually": "0 0 1 1 *",
-}
 
 
 class Timing(Section):
@@ -29,11 +19,7 @@ class Timing(Section):
     @field_validator("timezone")
     @classmethod
     def _in_any_case(cls, typed: str) -> str:
-        if typed == "UTC":
-            return typed
-        return next(
-            (zone for zone in available_timezones() if zone.lower() == typed.lower()), typed
-        )
+        return zones.in_any_case(typed)
 
     @model_validator(mode="after")
     def _names_one_schedule(self) -> Self:
@@ -46,8 +32,7 @@ class Timing(Section):
 
     def schedule(self) -> Schedule:
         if self.cron is not None:
-            expression = _SHORTHANDS.get(self.cron.lower(), " ".join(self.cron.split()))
-            return Cron(expression, self.timezone)
+            return typed_cron(self.cron, self.timezone)
         if self.every is None:
             raise ValueError('needs a schedule, such as every = "10m" or cron = "0 9 * * 1-5"')
         return Interval(float(self.every))

@@ -3,9 +3,9 @@
 import io
 import os
 import struct
-from functools import lru_cache
+from functools import cache, lru_cache
 from pathlib import Path
-from zoneinfo import ZoneInfo
+from zoneinfo import ZoneInfo, available_timezones
 
 import tzlocal
 
@@ -27,6 +27,16 @@ def named(name: str) -> ZoneInfo:
         raise ValueError(
             f"{name!r:.60} is not a time zone; write one such as Europe/Madrid"
         ) from None
+
+
+def in_any_case(typed: str) -> str:
+    """The zone's name as IANA spells it, or `typed` if there is none."""
+    return typed if typed == "UTC" else _by_lower_case().get(typed.lower(), typed)
+
+
+@cache
+def _by_lower_case() -> dict[str, str]:
+    return {zone.lower(): zone for zone in available_timezones()}
 
 
 def local_name() -> str:

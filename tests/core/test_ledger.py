@@ -14,6 +14,7 @@ from tests.rig import wait_for
 def test_the_migrations_make_the_declared_tables(any_database_url):
     for package in ("alerts.store", "onebeat.jobs", "reconcile", "onebeat_ops"):
         importlib.import_module(f"{package}.tables")
+    importlib.import_module("onebeat.jobs.stored")
 
     def differences(db):
         context = MigrationContext.configure(db, opts={"version_table": migrations.VERSION_TABLE})
