@@ -143,7 +143,10 @@ def decide(draft: Draft, window: Window | None, incident: Incident | None) -> De
     """Whether `draft` is accepted, given its key's latest window and incident."""
     now, source = draft.message.accepted_at, draft.source
     if draft.claim is Claim.WAIVED:
-        return Decision(draft.reason, window is None or window.opened_at <= now)
+        if window is None:
+            return Decision(draft.reason, True)
+        is_outranked = window.firing and window.ends_at > now and window.level > draft.level
+        return Decision(draft.reason, window.opened_at <= now and not is_outranked)
     is_covered = window is not None and window.level >= draft.level
     is_free = not (window and is_covered and window.firing and window.ends_at > now)
     if incident and source and source.sends_once and is_covered:

@@ -34,18 +34,13 @@ class Watchdog:
     def __init__(self, current: runtime.Runtime) -> None:
         self._runtime = current
         self._seen_since: dict[str, tuple[bool, float]] = {}
-        self._ledger_since = math.inf
         self._pinged_at = -math.inf
         self._outages = Outages(current)
 
     def look(self) -> None:
         self._outages.watch_stores()
         replicas_well = self._watch_replicas()
-        try:
-            jobs_well = self._watch_jobs()
-        except Unavailable:
-            self._ledger_since = math.inf
-            raise
+        jobs_well = self._watch_jobs()
         self._settle(*self._outages.silent_sources())
         if (
             replicas_well
@@ -59,7 +54,6 @@ class Watchdog:
         # Read before the facts, so that we never undo what a watchdog with newer facts did.
         firing = [key for kind in job_troubles.KINDS.values() for key in firing_keys(kind)]
         found = job_troubles.find(self._runtime)
-        self._ledger_since = min(self._ledger_since, time.monotonic())
         # With no worker or ledger every job is overdue, which would only bury the cause.
         explained = job_troubles.OVERDUE if self._jobs_lately_held_up() else None
         standing = {key_of(job_troubles.KINDS[each.kind], each.job.shown): each for each in found}
@@ -112,7 +106,7 @@ class Watchdog:
 
     def _jobs_lately_held_up(self) -> bool:
         no_worker, since = self._seen_since.get(NO_WORKER, (False, -math.inf))
-        well_for = min(time.monotonic() - max(since, self._ledger_since), self._outages.both_up_for)
+        well_for = min(time.monotonic() - since, self._outages.both_up_for)
         return no_worker or well_for < _JOBS_CATCH_UP
 
     def _settle(self, new: Sequence[Alert], over: Sequence[str]) -> None:

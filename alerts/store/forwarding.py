@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 import sqlalchemy as sa
 
 from alerts.alert import key_of, key_range, kind_of
-from alerts.policy import Claim, Draft, groups_for
+from alerts.policy import FREED, Claim, Draft, groups_for
 from alerts.rounds import rounds
 from alerts.store import admission, last_word, messages, resolution
 from alerts.store.tables import (
@@ -95,6 +95,7 @@ def merge(db: sa.Connection, bundle: Bundle, settings: Settings, now: float, rep
     untimed = {name: 0.0 for key in keys for name in _covering(key)}
     resolution.note_resolves(db, untimed | bundle.resolves)
     admission.lock_windows(db, in_order)
+    _free_resolved(db, in_order)
     _copy_alerts(db, bundle.alerts, settings)
     _copy_deliveries(db, bundle.deliveries)
     if ended := _ended(db, in_order):
@@ -102,6 +103,13 @@ def merge(db: sa.Connection, bundle: Bundle, settings: Settings, now: float, rep
         resolution.backdate(db, ended)
     last_word.keep_true(db, in_order, now, replica)
     resolution.free_unheard(db, in_order, now)
+
+
+def _free_resolved(db: sa.Connection, keys: Sequence[str]) -> None:
+    """A window from before a resolve holds nothing, even if a later alert keeps its key firing."""
+    later = resolves.c.key == windows.c.key, resolves.c.at > windows.c.opened_at
+    stale = among(windows.c.key, "keys"), windows.c.firing, sa.exists().where(*later)
+    db.execute(windows.update().where(*stale).values(level=FREED), {"keys": listed(keys)})
 
 
 def _copy_alerts(db: sa.Connection, rows: Sequence[Mapping[str, Any]], settings: Settings) -> None:

@@ -147,6 +147,23 @@ def test_an_alert_that_a_vanished_machine_sent_outlasts_an_older_resolve(
     assert story(receiver)[-1] == "firing"
 
 
+@pytest.mark.parametrize(("resolved", "status"), [(False, "duplicate"), (True, "accepted")])
+def test_a_milder_alert_from_an_outage_ends_no_window_that_a_resolve_has_not(
+    cut_site, postgres_proxy, redis_server, states, resolved, status
+):
+    alerts.send("service_down", "api", severity="P1")
+    wait_for(lambda: states() == ["delivered"])
+    postgres_proxy.cut()
+    redis_server.client.flushall()
+    if resolved:
+        alerts.resolve("service_down", "api")
+    assert alerts.send("service_down", "api", severity="P2").status == "accepted"
+
+    postgres_proxy.resume()
+    wait_for(lambda: runtime.current().ledger.up and states().count("delivered") >= 2)
+    assert alerts.send("service_down", "api", severity="P1").status == status
+
+
 @pytest.mark.parametrize("role", ["beat", "worker"])
 def test_what_a_vanished_machine_accepted_is_finished_by_a_replica(
     cut_site, postgres_proxy, receiver, second, role

@@ -2,7 +2,6 @@
 
 import argparse
 import contextlib
-import pickle
 import sys
 import tempfile
 from collections import Counter
@@ -26,7 +25,6 @@ def main() -> int:
     with PostgresServer() if options.ledger == "postgres" else contextlib.nullcontext() as server:
         url = server.create_database() if server else None
         history = trial.run(folder, url, options.seed, options.seconds)
-    (folder / "history.pickle").write_bytes(pickle.dumps(history))
     show(history)
     return bool(history.violations())
 

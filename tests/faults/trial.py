@@ -1,5 +1,6 @@
 """One fault run from start to verdict."""
 
+import pickle
 import time
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
@@ -106,6 +107,7 @@ def run(
             owed = any(v.lost or v.uncovered or v.untrue for v in history.all_alerts().values())
             if not (owed or arriving) or time.time() > deadline:
                 break
+        (folder / "history.pickle").write_bytes(pickle.dumps(history))
         dead = [each.log for group in stage.processes.values() for each in group if not each.alive]
         # A stock worker can die with its Redis, and that is no fault of Onebeat's.
         dead = [log for log in dead if log.parent.name != "recipe"]
