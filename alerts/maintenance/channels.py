@@ -117,7 +117,7 @@ def report_failures(runtime: Runtime, store: Ledger) -> int:
     def report(db: sa.Connection, channel: str) -> Sequence[Row]:
         rows = troubles.take_unreported(db, channel, reports.FAILED, _LARGEST_REPORT, now)
         # A report that fails is only logged, or two broken channels would report on each other.
-        if news := [row for row in rows if row.kind != reports.FAILED]:
+        if news := [row for row in rows if row.kind != reports.FAILED and not row.is_known]:
             alert = reports.failed(channel, news, [row.error for row in news])
             announce(db, runtime, alert, now, Claim.WAIVED, avoid=channel)
         return rows

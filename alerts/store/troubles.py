@@ -28,6 +28,16 @@ _is_superseded = sa.exists().where(
     _again.c.state != "cancelled",
     _later.c.event != "acknowledged",
 )
+_earlier = alerts.alias("earlier")
+_has_failed_before = sa.exists().where(
+    _earlier.c.key == alerts.c.key,
+    _earlier.c.incident_id == alerts.c.incident_id,
+    _earlier.c.severity == alerts.c.severity,
+    _again.c.alert_id == _earlier.c.id,
+    _again.c.channel == deliveries.c.channel,
+    _again.c.id < deliveries.c.id,
+    _again.c.state == "failed",
+)
 STILL_OWED = FAILED & ~_is_resolved & ~_is_superseded
 """A failed delivery that is still its channel's latest news of the key, and still true."""
 
@@ -39,15 +49,20 @@ def unreported_channels(db: sa.Connection) -> Sequence[str]:
 def take_unreported(
     db: sa.Connection, channel: str, report_kind: str, limit: int, now: float
 ) -> Sequence[Row]:
-    """Mark a channel's new failures as reported. While its last report is fresh, only P0 alerts."""
+    """Mark a channel's new failures as reported. While its last report is fresh, only P0 alerts.
+
+    A failure `is_known` if that report still stands, and its incident has failed there before.
+    """
     new = sa.select(deliveries.c.id).where(*_UNREPORTED, deliveries.c.channel == channel)
-    is_fresh = windows.c.key == key_of(report_kind, channel), windows.c.ends_at > now
-    if db.scalar(sa.select(sa.exists().where(*is_fresh))):
+    report = windows.c.key == key_of(report_kind, channel)
+    if db.scalar(sa.select(sa.exists().where(report, windows.c.ends_at > now))):
         new = new.where(deliveries.c.overtakes)
     ids = db.scalars(new.limit(limit).with_for_update(skip_locked=True)).all()
     mine, named = among(deliveries.c.id, "ids"), {"ids": listed(ids)}
     db.execute(deliveries.update().where(mine).values(reported=True), named)
+    is_known = sa.exists().where(report, windows.c.firing) & ~deliveries.c.overtakes
     facts = sa.select(*alerts.c["id", "kind", "severity", "title"], deliveries.c.error)
+    facts = facts.add_columns((is_known & _has_failed_before).label("is_known"))
     return db.execute(facts.where(_OF_ALERT, mine).order_by(deliveries.c.id), named).all()
 
 

@@ -6,6 +6,7 @@ import pytest
 
 import alerts
 from alerts import Alert, reports
+from alerts.alert import key_of
 from alerts.maintenance import channels
 from alerts.outbox import Outbox
 from onebeat import runtime
@@ -42,6 +43,19 @@ def test_failures_that_follow_a_report_are_in_the_next_one(site, receiver, secon
     sql("update onebeat_windows set ends_at = 0")
     wait_for(lambda: maintain() or len(second.alerts(reports.FAILED)) == 2)
     assert "two" in second.alerts(reports.FAILED)[1]["body"]
+
+
+def test_an_alert_that_goes_on_failing_is_reported_once(any_site, receiver, second, sql):
+    any_site.configure(default_channels=["ops"])
+    any_site.activate()
+    receiver.answer = Answer(410)
+    unsettled = "select 1 from onebeat_deliveries where state = 'pending' or not reported"
+    end_the_reports_minute = "update onebeat_windows set ends_at = 0 where key = :key"
+    key = key_of(reports.FAILED, "ops")
+    for _ in range(3):
+        wait_for(lambda: alerts.send("disk_full", severity="P1").status == "accepted")
+        wait_for(lambda: sql(end_the_reports_minute, key=key) or maintain() or not sql(unsettled))
+    assert sql(f"select count(*) from onebeat_alerts where kind = '{reports.FAILED}'") == [(1,)]
 
 
 def test_an_alert_that_failed_everywhere_reopens_its_window(any_site, receiver, sql, states):
