@@ -14,7 +14,14 @@ from onebeat_ops.actions.alerting import (
 )
 from onebeat_ops.actions.jobs import approve, pause, resume, run_now
 from onebeat_ops.actions.requests import Refused, Request, Result, once
-from onebeat_ops.actions.silencing import Preview, end_silence, matcher, preview, silence
+from onebeat_ops.actions.silencing import (
+    Preview,
+    conditions,
+    end_silence,
+    matcher,
+    preview,
+    silence,
+)
 
 __all__ = [
     "Preview",
@@ -24,6 +31,7 @@ __all__ = [
     "acknowledge",
     "acknowledge_kind",
     "approve",
+    "conditions",
     "end_silence",
     "matcher",
     "once",

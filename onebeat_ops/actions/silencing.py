@@ -18,7 +18,7 @@ from onebeat import durations, runtime
 from onebeat.severities import NAMES
 from onebeat_ops.actions.requests import Refused, Request, Result, once
 
-MOST_PREVIEWED = 5_000
+MOST_PREVIEWED = 3_000
 
 
 @dataclass(frozen=True)
@@ -39,17 +39,19 @@ def matcher(name: str, value: str) -> Matcher:
     return Matcher(name, value)
 
 
-def preview(matchers: Sequence[Matcher]) -> Preview:
+def preview(*each: Sequence[Matcher]) -> Preview:
+    """Of one silence with these conditions, or of several together."""
     current = runtime.current()
     now = current.redis.fresh_now()
-    trial = _new(matchers, "a preview", "", now, now + 1)
+    trials = [_new(matchers, "a preview", "", now, now + 1) for matchers in each]
     found = current.ledger.read(lambda db: _open_incidents(db, now))
-    met = [each for each in found if all(one.matches(each[1]) for one in trial.matchers)]
-    return Preview(
-        [each for each in met if trial.holds(each[1])],
-        [each for each in met if not trial.holds(each[1])],
-        len(found) <= MOST_PREVIEWED,
-    )
+    held: list[tuple[str, Message]] = []
+    spared: list[tuple[str, Message]] = []
+    for incident_id, alert in found:
+        met = [one for one in trials if all(its.matches(alert) for its in one.matchers)]
+        if met:
+            (held if silences.holding(alert, met) else spared).append((incident_id, alert))
+    return Preview(held, spared, len(found) <= MOST_PREVIEWED)
 
 
 def silence(

@@ -28,6 +28,7 @@ class Attempt:
 
 @dataclass(frozen=True)
 class Delivery:
+    alert_id: str
     channel: str
     state: str
     """pending, held, delivered, digested, failed or cancelled."""

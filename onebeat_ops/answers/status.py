@@ -18,6 +18,7 @@ from onebeat_ops.answers.firing import Firing, firing
 
 NOT_INSTALLED = "No beat schedules the checks or reconcile: its app must call onebeat.install(app)"
 _STUCK_AFTER = 60
+_JOBS_JUDGED = 100  # However few are listed, so that every caller gets the same problems.
 
 
 @dataclass(frozen=True)
@@ -71,7 +72,7 @@ def status(runtime: Runtime, limit: int = 50) -> Status:
         known = replace(
             known,
             ledger_id=ledger.identity(),
-            jobs=ledger.read(lambda db: report.jobs(db, at, limit)),
+            jobs=ledger.read(lambda db: report.jobs(db, at, max(limit, _JOBS_JUDGED))),
             firing=firing(runtime, limit),
             backlog=backlog(runtime),
             failed=failed(runtime, limit),
@@ -81,7 +82,8 @@ def status(runtime: Runtime, limit: int = 50) -> Status:
         ledger.write(touch)  # A standby answers every read.
     except Unavailable as error:
         known = replace(known, ledger=Store(False, str(error)))
-    return replace(known, problems=_problems(known, runtime.settings))
+    problems = _problems(known, runtime.settings)
+    return replace(known, problems=problems, jobs=known.jobs and _first(known.jobs, limit))
 
 
 def replicas(runtime: Runtime) -> list[Replica]:
@@ -98,6 +100,11 @@ def missing_roles(replicas: Sequence[Replica], settings: Settings) -> list[str]:
         idle = settings.checks or settings.reconcile is not None
         return [NOT_INSTALLED] if idle else []
     return [f"No {role} is alive" for role in ("worker", "beat") if role not in roles]
+
+
+def _first(jobs: Sequence[JobStatus], limit: int) -> list[JobStatus]:
+    """Those in trouble, then the paused, and then the rest."""
+    return sorted(jobs, key=lambda job: (job.state in report.WELL, not job.paused))[:limit]
 
 
 def _replica(name: str, processes: Sequence[presence.Process]) -> Replica:

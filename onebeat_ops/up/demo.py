@@ -12,6 +12,7 @@ import click
 
 from onebeat import presence, runtime
 from onebeat.jobs import report
+from onebeat_ops import actions, answers
 from onebeat_ops.simulator import Simulator
 from onebeat_ops.up import defaults
 from onebeat_ops.up.sample import Sample
@@ -33,6 +34,7 @@ def run_demo(replicas: int, seconds: float | None) -> None:
         for name in [name for name in os.environ if name.startswith("ONEBEAT_")]:
             del os.environ[name]
         os.environ["ONEBEAT_CONFIG"] = str(sample.settings)
+        os.environ["DEMO_MAIL_OUTAGE"] = str(sample.mail_outage)
         os.environ["no_proxy"] = "*"  # A proxy cannot reach the provider on loopback.
         demo = Demo(sample)
         with demo.stack:
@@ -41,6 +43,7 @@ def run_demo(replicas: int, seconds: float | None) -> None:
             demo.one_alert()
             demo.quiet_after_a_deploy()
             demo.sent_without_redis()
+            demo.acknowledged(demo.a_plain_task_fails())
             demo.go_on()
 
 
@@ -100,9 +103,28 @@ class Demo:
             f" {self._sent(SECOND_BUILDER)} for builder {SECOND_BUILDER}."
         )
 
+    def a_plain_task_fails(self) -> answers.Incident:
+        _heading("5. The mail server goes down, and a plain Celery task fails")
+        self._sample.mail_outage.touch()
+        self._wait(lambda: any("mail server" in alert for alert in self._alerts), "the alert")
+        current = runtime.current()
+        [incident] = answers.search(current, answers.Search(kind="onebeat_job_failed")).rows
+        [job] = [one for one in answers.status(current).jobs or () if one.name == incident.subject]
+        _result(f"The job {job.name} is {job.state}: {job.error}.")
+        return incident
+
+    def acknowledged(self, incident: answers.Incident) -> None:
+        _heading("6. Someone acknowledges it, with a click that comes twice")
+        request, current = actions.Request("on-call", "command"), runtime.current()
+        for _ in range(2):
+            actions.acknowledge(request, incident.incident_id)
+        self._wait(lambda: any("on-call" in alert for alert in self._alerts), "the channel's news")
+        after = answers.incident(current, incident.incident_id) or incident
+        _result(f"Taken by: {after.acked_by}. Actions recorded: {len(answers.activity(current))}.")
+
     def go_on(self) -> None:
         _heading("That is the story. The provider goes on drifting until Ctrl-C")
-        _say("Open the status page or Flower, or try this in another terminal:")
+        _say("Open the console or Flower, or try this in another terminal:")
         _say(f"  export ONEBEAT_CONFIG={shlex.quote(str(self._sample.settings))}")
         _say(f"  {shlex.quote(sys.argv[0])} why low_credits --subject {FIRST_BUILDER}")
         while True:

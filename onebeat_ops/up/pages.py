@@ -1,4 +1,4 @@
-"""The status page and Flower, each on loopback and behind a password."""
+"""The console and Flower, each on loopback and behind a password."""
 
 import os
 import sys
@@ -41,7 +41,7 @@ def pages(folder: Path, settings: Settings) -> list[Page]:
     flower_login = os.environ.get("FLOWER_BASIC_AUTH")
     return [
         Page(
-            title="Status page",
+            title="Console",
             extra="serve",
             modules=web.MODULES,
             arguments=["serve", "--port", str(page_port)],

@@ -36,6 +36,8 @@ class Sample:
         provider.before = self._note_listing
         self.settings = folder / "onebeat.toml"
         self.settings.write_text(_SETTINGS.format(provider=provider))
+        self.mail_outage = folder / "mail-outage"
+        """While this file exists, the task in `shop.py` fails."""
         self._database = folder / "app.db"
         self._execute("pragma journal_mode = wal")
         self._execute("create table builders (id integer primary key, email text, credits integer)")

@@ -11,7 +11,7 @@ MODULES = ("a2wsgi", "flask", "msgspec", "prometheus_client", "uvicorn", "uvloop
 @click.option("--host", default="127.0.0.1", show_default=True, help="The address to listen on.")
 @click.option("--port", default=9595, show_default=True, type=click.IntRange(0, 65535))
 def serve(host: str, port: int) -> None:
-    """Serve the status page, metrics and Alertmanager's API.
+    """Serve the console, metrics and Alertmanager's API.
 
     Everything but the health probes needs the token that ONEBEAT_TOKEN holds.
 

@@ -10,7 +10,7 @@ from alerts.outbox import Outbox
 from alerts.pipeline import Pipeline
 from onebeat import runtime
 from onebeat.errors import Unavailable
-from onebeat_ops.web import access, alertmanager, listening, metrics, pages
+from onebeat_ops.web import access, alertmanager, console, listening, metrics
 from onebeat_ops.web.gateway import Gateway
 
 _HEADERS = {
@@ -34,12 +34,12 @@ def create_app() -> flask.Flask:
     current = runtime.current()
     app = flask.Flask(__package__, static_folder=None)
     current.settings.require_redis()
-    access.guard(app, current.settings.require_token())
+    console.install(app, current.settings.require_token())
     current.part(Pipeline)
     current.part(Outbox)
     with contextlib.suppress(Unavailable):
         current.ledger.migrate()
-    for part in (pages.routes, metrics.routes, alertmanager.routes):
+    for part in (metrics.routes, alertmanager.routes):
         app.register_blueprint(part)
     for path in ("/healthz", "/-/healthy", "/-/ready"):
         app.add_url_rule(path, "healthz", _healthz)

@@ -23,6 +23,9 @@ def test_the_demo_tells_the_story_and_ctrl_c_leaves_nothing(site, redis_server, 
     assert len(re.findall("ALERT .*builder7@", story)) == before.count("ALERT") == 1
     assert re.search("ALERT .*builder23@", outage.partition("Redis is now back")[0])
 
+    assert "is failing: ConnectionRefusedError: the mail server does not answer" in story
+    assert "Taken by: on-call. Actions recorded: 1." in story
+
     why = site.onebeat(
         "why", "low_credits", "--subject", "7",
         env={"ONEBEAT_CONFIG": str(site.folder / ".onebeat/demo/onebeat.toml")},

@@ -29,7 +29,7 @@ def server(site):
 
 
 def log_in(server, token=TOKEN, next="/", **headers):
-    form = urlencode({"token": token, "next": next})
+    form = urlencode({"name": "on-call", "token": token, "next": next})
     headers["Content-Type"] = "application/x-www-form-urlencoded"
     return server.ask("POST", "/login", body=form, token=None, headers=headers)
 
@@ -50,7 +50,7 @@ def test_everything_but_healthz_needs_the_token(server):
     assert [one.laddr.ip for one in sockets if one.status == "LISTEN"] == [HOST]
 
 
-def test_a_login_reads_on_every_replica_and_changes_nothing(site, server):
+def test_a_login_reads_on_every_replica_and_cannot_use_the_api_to_write(site, server):
     assert "Set-Cookie" not in log_in(server, "wrong").headers
     cookie = log_in(server).headers["Set-Cookie"]
     assert "HttpOnly" in cookie and "Secure" not in cookie and TOKEN not in cookie
