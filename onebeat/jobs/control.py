@@ -16,7 +16,7 @@ START_WITHIN = 60.0
 
 def pause(db: sa.Connection, name: str) -> list[str]:
     """Start no more runs of the jobs that `name` means. Returns their names."""
-    known = records.lock(db, (job.name for job in report.jobs_named(db, name))).values()
+    known = records.lock_or_add(db, report.jobs_named(db, name)).values()
     records.update(db, ((job, job._replace(paused=True, expected_at=None)) for job in known))
     return sorted(job.shown for job in known)
 
@@ -43,7 +43,7 @@ def request_run(
     It expires unless a worker starts it `within` that many seconds. `report.run` finds it by its
     `job` and `id`. Raises LookupError unless `name` means one scheduled job that may run.
     """
-    job, *others = records.lock(db, (job.name for job in report.jobs_named(db, name))).values()
+    job, *others = records.lock_or_add(db, report.jobs_named(db, name)).values()
     if others:
         names = ", ".join(each.shown for each in [job, *others[:9]])
         raise LookupError(f"{name!r:.100} means several jobs; name one of {names}")

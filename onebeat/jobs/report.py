@@ -2,15 +2,16 @@
 
 import json
 import math
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from itertools import islice
 from typing import Any
 
 import sqlalchemy as sa
 
-from onebeat.jobs import model, records, rules, tables, troubles
+from onebeat.jobs import catalog, model, records, rules, stored, tables, troubles
 from onebeat.jobs.model import JobState, Pending, Run
-from onebeat.jobs.schedules import load
+from onebeat.jobs.schedules import load, zone_of
 from onebeat.settings.sections import suggest
 
 WELL = frozenset(
@@ -20,7 +21,7 @@ WELL = frozenset(
 
 _MOST = 100_000
 _LATEST = 200
-_MOST_SEARCHED = 20_000
+_MOST_MEANT = 10_000
 _jobs, _runs, _pending = tables.jobs, tables.runs, tables.pending
 
 
@@ -81,41 +82,39 @@ def jobs(db: sa.Connection, now: float, limit: int | None = None) -> list[JobSta
     most = limit or _MOST
     found = troubles.find(db, now, most)
     kept = {job.name: job for job in (*(each.job for each in found), *troubles.failing(db, most))}
-    for rows in (sa.text("paused"), _jobs.c.listed_at.is_not(None), sa.true()):
+    for rows in (sa.text("paused"), _jobs.c.listed_at.is_not(None)):
         if len(kept) < most:
             kept |= {job.name: job for job in records.jobs_where(db, rows, by="name", limit=most)}
+    if len(kept) < most:
+        kept |= {job.name: job for job in catalog.page(db, "", most)[0]}
     return _statuses(db, sorted([*kept.values()][:most], key=lambda job: job.shown), found, now)
 
 
 def job(db: sa.Connection, name: str, now: float) -> JobStatus | None:
-    known = records.job_named(db, name)
-    return known and _statuses(db, [known], troubles.find(db, now), now)[0]
+    known = catalog.named(db, name)
+    return known and _statuses(db, [known], troubles.of(db, [known], now), now)[0]
 
 
 def search(
-    db: sa.Connection, now: float, text: str = "", start: str = "", limit: int = 50
+    db: sa.Connection,
+    now: float,
+    text: str = "",
+    start: str = "",
+    limit: int = 50,
+    source: str = "",
 ) -> tuple[list[JobStatus], str | None]:
-    """The jobs from the name `start` on that mention `text`, and where the next page starts.
-
-    It reads a bounded number of rows, so a page may be short and yet not the last.
-    """
-    rest = sa.select(_jobs.c.name).where(_jobs.c.name >= start).order_by(_jobs.c.name)
-    end = db.scalar(rest.offset(_MOST_SEARCHED).limit(1)) if text else None
-    wanted = [_jobs.c.name >= start, *([_jobs.c.name < end] if end else [])]
-    for word in text.split()[:8]:
-        columns = _jobs.c["name", "title", "task", "entry"]
-        wanted.append(sa.or_(*(each.icontains(word, autoescape=True) for each in columns)))
-    known = records.jobs_where(db, *wanted, by="name", limit=limit + 1)
-    found = _statuses(db, known[:limit], troubles.find(db, now), now)
-    return found, known[limit].name if known[limit:] else end
+    """A page of `catalog.page`, and where the next starts."""
+    known, rest = catalog.page(db, start, limit, text, source)
+    return _statuses(db, known, troubles.of(db, known, now), now), rest
 
 
 def next_due_times(db: sa.Connection, name: str, now: float, count: int = 5) -> list[float]:
-    known, times = records.job_named(db, name), []
-    if known and _is_scheduled(known, now):
-        for _ in range(count):
-            times.append(now := load(known.schedule).after(now))
-    return list(filter(math.isfinite, times))
+    known = catalog.named(db, name)
+    if not (known and _is_scheduled(known, now)):
+        return []
+    return list(
+        islice(_due_times(known, stored.read(db, [known.name]).get(known.name), now), count)
+    )
 
 
 def runs(db: sa.Connection, job: str | None = None, limit: int = 50) -> list[RunStatus]:
@@ -151,16 +150,19 @@ def named(db: sa.Connection, name: str) -> list[str]:
 def jobs_named(db: sa.Connection, name: str) -> list[JobState]:
     """The jobs that `name` means: a job, else a check, else an entry, else a task."""
     for spelling in (name, f"checks.{name}", f"{name}.run"):
-        if known := records.job_named(db, spelling):
+        if known := catalog.named(db, spelling):
             return [known]
     for match in (
         (_jobs.c.listed_at.is_not(None), _jobs.c.entry == name),
         (_jobs.c.source.is_(None), _jobs.c.entry == name),
-        (_jobs.c.task == name,),
     ):
         if name and (found := records.jobs_where(db, *match, by=None, limit=None)):
             return found
-    some = records.jobs_where(db, by="name", limit=1000)
+    if len(found := catalog.of_task(db, name, _MOST_MEANT + 1)) > _MOST_MEANT:
+        raise LookupError(f"{name!r:.100} has over {_MOST_MEANT:,} entries; name one of them")
+    if found:
+        return found
+    some, _ = catalog.page(db, "", 1000)
     hint = suggest(name, [each.shown for each in some])
     raise NoSuchJob(name, hint)
 
@@ -169,13 +171,15 @@ def _statuses(
     db: sa.Connection, known: Sequence[JobState], found: Sequence[troubles.Trouble], now: float
 ) -> list[JobStatus]:
     late = {each.job.name: each for each in found if each.kind in (model.OVERDUE, model.STUCK)}
-    next_due = {text: load(text).after(now) for text in {job.schedule for job in known}}
-    next_due = {text: at for text, at in next_due.items() if math.isfinite(at)}
+    rows = stored.read(db, (job.name for job in known if job.source in stored.SOURCES))
+    coming: dict[object, float | None] = {}
     activities, statuses = _activities(db, known, now), []
     for job in known:
         trouble, activity = late.get(job.name), activities.get(job.name)
         if rules.has_lapsed(job, now) or activity == model.CRASHED:  # No beat has noticed yet.
             job, activity = rules.ended(job, model.CRASHED, "it lost touch", now, now), None
+        if (times := (job.schedule, row := rows.get(job.name))) not in coming:
+            coming[times] = next(_due_times(job, row, now), None)
         statuses.append(
             JobStatus(
                 name=job.shown,
@@ -187,16 +191,28 @@ def _statuses(
                 state=_state(job, trouble, activity, now),
                 # Version 0.1 noted a publish as a success.
                 last_success=None if job.outcome == model.SENT else job.succeeded_at,
-                next_due=next_due.get(job.schedule) if _is_scheduled(job, now) else None,
+                next_due=coming[times] if _is_scheduled(job, now) else None,
                 failures=job.failures,
                 error=trouble.cause if trouble else job.error if job.failures else None,
                 failing_since=job.failing_since if job.failures else None,
                 activity=activity,
-                timezone=getattr(load(job.schedule), "timezone", None),
+                timezone=zone_of(load(job.schedule)),
                 source=job.source,
             )
         )
     return statuses
+
+
+def _due_times(job: JobState, row: stored.Row | None, now: float) -> Iterator[float]:
+    """A stored entry's first may have passed, if no beat has taken it yet."""
+    if row:
+        at = row.next_due
+        while at is not None:
+            yield at
+            at = row.due_after(max(at, now))
+    elif job.source not in stored.SOURCES:
+        while math.isfinite(now := load(job.schedule).after(now)):
+            yield now
 
 
 def _activities(db: sa.Connection, known: Sequence[JobState], now: float) -> dict[str, str]:

@@ -267,3 +267,10 @@ def typed_cron(expression: str, timezone: str) -> Cron:
     """A cron schedule as a person writes it. Raises ValueError."""
     expression = _SHORTHANDS.get(expression.strip().lower(), " ".join(expression.split()))
     return Cron(expression, zones.in_any_case(timezone))
+
+
+def zone_of(schedule: Schedule) -> str | None:
+    """The time zone of a cron schedule."""
+    if isinstance(schedule, Shifted):
+        schedule = load(schedule.base)
+    return schedule.timezone if isinstance(schedule, Cron) else None

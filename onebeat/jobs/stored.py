@@ -41,6 +41,7 @@ table = sa.Table(
     partial_index("onebeat_entries_due", "source", "next_due", where=_WAITING),
     partial_index("onebeat_entries_finished", "source", "changed_at", where="next_due IS NULL"),
     partial_index("onebeat_entries_unreported", "source", where="unreported > 0"),
+    sa.Index("onebeat_entries_by_task", "task"),
 )
 
 
@@ -117,9 +118,10 @@ def earliest(db: sa.Connection, source: str) -> float:
     return next((row[0] for row in _EARLIEST.rows(db, {"of": source, "most": 1})), math.inf)
 
 
-def where(db: sa.Connection, *conditions: sa.ColumnElement[bool], limit: int) -> list[Row]:
-    """The first rows by name."""
-    query = ROWS.where(*conditions).order_by(table.c.name).limit(limit)
+def where(
+    db: sa.Connection, *conditions: sa.ColumnElement[bool], limit: int, by: str | None = "name"
+) -> list[Row]:
+    query = ROWS.where(*conditions).order_by(by).limit(limit)
     return list(map(Row._make, db.execute(query)))
 
 

@@ -89,7 +89,8 @@ def prune(db: sa.Connection, now: float, limit: int) -> int:
     """Delete finished entries, such as one-offs that have run. Returns how many."""
     entries = stored.table.c
     finished = sa.select(entries.name).where(
-        entries.source == stored.STORED,
+        entries.source.in_(stored.SOURCES),
+        entries.unreported == 0,
         sa.text("next_due IS NULL"),
         entries.changed_at < now - KEPT_FOR,
         ~sa.exists().where(pending.c.job == entries.name, records.AWAITED),

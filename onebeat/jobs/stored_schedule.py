@@ -99,7 +99,7 @@ class StoredSchedule:
         if late:
             self._outbox.pass_over(db, late, _TOO_LATE, now)
         if unreadable:
-            _report(db, unreadable, now)
+            report_unreadable(db, unreadable, now)
         stored.save(db, (row for row in after if row.removed_at is None))
         removed = [row.name for row in rows if row.removed_at is not None]
         stored.delete(db, removed)
@@ -153,7 +153,7 @@ class StoredSchedule:
         return Due(entry, at, coming)
 
 
-def _report(db: sa.Connection, unreadable: dict[Row, str], now: float) -> None:
+def report_unreadable(db: sa.Connection, unreadable: dict[Row, str], now: float) -> None:
     """Count a failure of each row's job, which is then alerted on as any other."""
     blank = Interval(_RETRY_BAD_ROW).text  # Its own schedule may be what cannot be read.
     jobs = records.lock_or_add(db, [row.new_job()._replace(schedule=blank) for row in unreadable])

@@ -42,6 +42,7 @@ jobs = sa.Table(
     partial_index("onebeat_jobs_open", "alive_until", where="token IS NOT NULL"),
     partial_index("onebeat_jobs_incidents", "incident_at", where="incident_at IS NOT NULL"),
     partial_index("onebeat_jobs_failing", "name", where="failures > 0"),
+    partial_index("onebeat_jobs_failing_by_task", "task", "name", where="failures > 0"),
     partial_index("onebeat_jobs_expected", "expected_at", where="expected_at IS NOT NULL"),
     partial_index("onebeat_jobs_listed", "name", where="listed_at IS NOT NULL"),
     partial_index("onebeat_jobs_sourceless", "seen_at", where="source IS NULL"),

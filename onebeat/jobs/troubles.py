@@ -1,12 +1,13 @@
 """What is wrong with the jobs, from the ledger alone. Each query is bounded, and on an index."""
 
+from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 import sqlalchemy as sa
 
-from onebeat.jobs import records, rules, sightings
+from onebeat.jobs import records, rules, sightings, stored
 from onebeat.jobs.model import OVERDUE, PLAIN, QUEUED, RUNNING, STUCK, JobState, Pending
-from onebeat.jobs.schedules import DAY
+from onebeat.jobs.schedules import DAY, load
 from onebeat.jobs.tables import jobs, pending
 
 MOST = 1000
@@ -14,6 +15,8 @@ UNSCHEDULED_AFTER = 1800.0
 """A job of version 0.1 that no beat has touched in this long has left the schedule."""
 
 _PAGES = 5
+_PAGE_OF_FAILING = 100
+_UNPUBLISHED = "not published: no beat has recorded its due time"
 
 
 class Trouble(NamedTuple):
@@ -26,20 +29,51 @@ class Trouble(NamedTuple):
 
 
 def find(db: sa.Connection, now: float, limit: int = MOST) -> list[Trouble]:
-    """At most one trouble of each kind for a job, and `limit` from each query."""
-    found = [*_incidents(db, now, limit), *_unpublished(db, now, limit), *_late(db, now, limit)]
+    """At most one trouble of each kind for a job, and about `limit` from each query."""
+    watched = _watched_until(db, now)
     running = jobs.c.token.is_not(None), jobs.c.alive_until > now
-    found += [
-        Trouble(STUCK, job, "no later window can start until it ends", job.started_at)
-        for job in records.jobs_where(db, *running, by="alive_until", limit=limit)
-        if now > rules.stuck_at(job.schedule, job.started_at)
+    suspects = [
+        *failing(db, limit),
+        *records.jobs_where(db, jobs.c.incident_at > watched, by="incident_at", limit=limit),
+        *records.jobs_where(db, jobs.c.expected_at < now, by="expected_at", limit=limit),
+        *records.jobs_where(db, *running, by="alive_until", limit=limit),
     ]
-    heeded = (each for each in found if not each.job.paused and not has_left(each.job, now))
-    return list({(each.kind, each.job.name): each for each in heeded}.values())
+    before = now - rules.SHORTEST_GRACE
+    rows = [row for source in stored.SOURCES for row in stored.due(db, source, before, limit)]
+    found = [each for job in suspects for each in _of_job(job, watched, now)]
+    return _heeded([*found, *_untaken(db, rows, now), *_late(db, now, limit)], now)
+
+
+def of(db: sa.Connection, known: Sequence[JobState], now: float) -> list[Trouble]:
+    """The troubles of these jobs, however many others have some."""
+    watched, names = _watched_until(db, now), [job.name for job in known]
+    found = [each for job in known for each in _of_job(job, watched, now)]
+    found += _untaken(db, list(stored.read(db, names).values()), now)
+    return _heeded([*found, *_of_runs(db, _oldest_late(db, jobs.c.name.in_(names), now), now)], now)
 
 
 def failing(db: sa.Connection, limit: int) -> list[JobState]:
-    return records.jobs_where(db, sa.text("failures > 0"), by="name", limit=limit)
+    """A page of each task's in turn, so that thousands of one task's hide no other."""
+    found: list[JobState] = []
+    while len(found) < _PAGES * limit:
+        later = sa.text("failures > 0"), jobs.c.task > (found[-1].task if found else "")
+        most = min(limit, _PAGE_OF_FAILING)
+        query = records.JOBS.where(*later).order_by(jobs.c.task, jobs.c.name).limit(most)
+        found += (page := list(map(JobState._make, db.execute(query))))
+        if len(page) < most:
+            break
+        # The page may have ended among the first few of a task.
+        if page[0].task != page[-1].task:
+            query = records.JOBS.where(sa.text("failures > 0"), jobs.c.task == page[-1].task)
+            found += map(JobState._make, db.execute(query.order_by(jobs.c.name).limit(most)))
+    return list({job.name: job for job in found}.values())
+
+
+def count_failing(db: sa.Connection, task: str, kind: str, most: int) -> int:
+    """How many of a task's jobs stand in that kind of trouble since a run, up to `most`."""
+    its = sa.text("failures > 0"), jobs.c.task == task, jobs.c.incident == kind, ~jobs.c.paused
+    some = sa.select(jobs.c.name).where(*its).limit(most).subquery()
+    return db.scalar(sa.select(sa.func.count()).select_from(some)) or 0
 
 
 def has_left(job: JobState, now: float) -> bool:
@@ -49,18 +83,24 @@ def has_left(job: JobState, now: float) -> bool:
     return job.retired_at is not None
 
 
-def _incidents(db: sa.Connection, now: float, limit: int) -> list[Trouble]:
-    """Each stands until its job recovers, and at least until a watchdog has had time to see it."""
-    watched = sightings.recent(db, now).watched_until or now - sightings.REMEMBERED_FOR
-    fresh = jobs.c.incident_at > watched
-    return [
-        Trouble(str(job.incident), job, job.error or "", job.failing_since or job.incident_at or 0)
-        for job in (
-            *failing(db, limit),
-            *records.jobs_where(db, fresh, by="incident_at", limit=limit),
-        )
-        if job.incident_at and _still_stands(job, job.incident_at, watched, now)
-    ]
+def _heeded(found: Sequence[Trouble], now: float) -> list[Trouble]:
+    heeded = (each for each in found if not each.job.paused and not has_left(each.job, now))
+    return list({(each.kind, each.job.name): each for each in heeded}.values())
+
+
+def _watched_until(db: sa.Connection, now: float) -> float:
+    return sightings.recent(db, now).watched_until or now - sightings.REMEMBERED_FOR
+
+
+def _of_job(job: JobState, watched: float, now: float) -> Iterator[Trouble]:
+    """An incident stands until the job recovers, and at least until a watchdog has seen it."""
+    if job.incident_at and _still_stands(job, job.incident_at, watched, now):
+        yield Trouble(str(job.incident), job, job.error or "", job.failing_since or job.incident_at)
+    # A beat of version 0.1 does not move `expected_at`, so it is worked out again.
+    if job.expected_at and job.expected_at < now and (since := rules.expected_at(job)) < now:
+        yield Trouble(OVERDUE, job, _UNPUBLISHED, since)
+    if job.token and job.alive_until > now > rules.stuck_at(job.schedule, job.started_at):
+        yield Trouble(STUCK, job, "no later window can start until it ends", job.started_at)
 
 
 def _still_stands(job: JobState, at: float, watched: float, now: float) -> bool:
@@ -71,12 +111,18 @@ def _still_stands(job: JobState, at: float, watched: float, now: float) -> bool:
     return at > watched or not (recovered or forgotten)
 
 
-def _unpublished(db: sa.Connection, now: float, limit: int) -> list[Trouble]:
-    # A beat of version 0.1 does not move `expected_at`, so it is worked out again.
+def _untaken(db: sa.Connection, rows: Sequence[stored.Row], now: float) -> list[Trouble]:
+    """The stored entries that are due, and that no beat has taken in time."""
+    late = {}
+    for row in rows:
+        if row.next_due and row.next_due < now and not row.held and row.removed_at is None:
+            period = load(row.schedule).after(row.next_due) - row.next_due
+            if (since := max(row.next_due, row.changed_at) + rules.grace(period)) < now:
+                late[row] = since
+    known = records.read(db, (row.name for row in late)) if late else {}
     return [
-        Trouble(OVERDUE, job, "not published: no beat has recorded its due time", since)
-        for job in records.jobs_where(db, jobs.c.expected_at < now, by="expected_at", limit=limit)
-        if (since := rules.expected_at(job)) < now
+        Trouble(OVERDUE, known.get(row.name) or row.new_job(), _UNPUBLISHED, since)
+        for row, since in late.items()
     ]
 
 
@@ -87,6 +133,21 @@ def _late(db: sa.Connection, now: float, limit: int) -> list[Trouble]:
         late += (page := records.pending_where(db, *others, by="overdue_at", limit=limit))
         if len(page) < limit or len({run.job for run in late}) >= limit:
             break
+    if len(late) >= limit:  # A backlog of stored entries must not hide those of `beat_schedule`.
+        late += _oldest_late(db, jobs.c.listed_at.is_not(None), now, limit)
+    return _of_runs(db, late, now)
+
+
+def _oldest_late(
+    db: sa.Connection, which: sa.ColumnElement[bool], now: float, limit: int | None = None
+) -> list[Pending]:
+    its = pending.c.job == jobs.c.name, records.AWAITED, pending.c.overdue_at < now
+    oldest = sa.select(pending.c.id).where(*its).order_by(pending.c.due).limit(1)
+    ids = db.scalars(sa.select(oldest.scalar_subquery()).where(which).limit(limit))
+    return list(records.pending_by_id(db, [each for each in ids if each]).values())
+
+
+def _of_runs(db: sa.Connection, late: Sequence[Pending], now: float) -> list[Trouble]:
     if not late:
         return []
     oldest = {(run.job, run.state == RUNNING): run for run in reversed(late)}

@@ -27,6 +27,7 @@ def upgrade() -> None:
         sa.Column("held", sa.Boolean, nullable=False),
         sa.Column("changed_at", sa.Double, nullable=False),
         sa.Column("removed_at", sa.Double),
+        sa.Index("onebeat_entries_by_task", "task"),
     )
     for name, columns, where in (
         ("due", ["source", "next_due"], "next_due IS NOT NULL AND NOT held"),
@@ -40,3 +41,11 @@ def upgrade() -> None:
             sqlite_where=sa.text(where),
             postgresql_where=sa.text(where),
         )
+    failing = sa.text("failures > 0")
+    op.create_index(
+        "onebeat_jobs_failing_by_task",
+        "onebeat_jobs",
+        ["task", "name"],
+        sqlite_where=failing,
+        postgresql_where=failing,
+    )
