@@ -6,7 +6,7 @@ import time
 from collections.abc import Sequence
 
 from alerts import job_troubles, reports
-from alerts.alert import Alert, key_of, usually
+from alerts.alert import Alert, usually
 from alerts.outages import Outages
 from alerts.pipeline import admit, firing_keys, resolve_keys
 from onebeat import http, presence, runtime
@@ -54,12 +54,8 @@ class Watchdog:
         # Read before the facts, so that we never undo what a watchdog with newer facts did.
         firing = [key for kind in job_troubles.KINDS.values() for key in firing_keys(kind)]
         found = job_troubles.find(self._runtime)
-        # With no worker or ledger every job is overdue, which would only bury the cause.
-        explained = job_troubles.OVERDUE if self._jobs_lately_held_up() else None
-        standing = {key_of(job_troubles.KINDS[each.kind], each.job.shown): each for each in found}
-        new = (standing[key] for key in sorted(standing.keys() - firing))
-        alerts = [job_troubles.alert(each) for each in new if each.kind != explained]
-        self._settle(alerts, over=[key for key in firing if key not in standing])
+        held_up = self._jobs_lately_held_up()
+        self._settle(*job_troubles.review(self._runtime, found, set(firing), held_up))
         return not found
 
     def _watch_replicas(self) -> bool:

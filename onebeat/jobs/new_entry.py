@@ -34,7 +34,7 @@ _OPTIONS: dict[str, type | tuple[type, ...]] = {
 _HIDDEN = {"argsrepr": "(...)", "kwargsrepr": "{...}"}
 _LAST_YEAR = 9000
 _encode = JSONEncoder(separators=(",", ":"), allow_nan=False).encode
-_interval = lru_cache(maxsize=1024, typed=True)(lambda every: Interval(durations.seconds(every)))
+_interval = lru_cache(maxsize=1024)(Interval)
 _seconds = lru_cache(maxsize=1024, typed=True)(durations.seconds)
 
 
@@ -103,9 +103,7 @@ class Entry:
                 raise ValueError("starts and ends go with cron or every; a one-off has expires")
             return Once(round((_moment("at", self.at) or 0) + offset, 6))
         if self.cron is None:
-            if not isinstance(self.every, str | int | float | timedelta):
-                raise ValueError(f'every must be a duration such as "10m", not {_kind(self.every)}')
-            base: Schedule = _interval(self.every)
+            base: Schedule = _interval(_duration("every", self.every))
         elif isinstance(self.cron, str) and len(self.cron) <= 1000:
             base = typed_cron(self.cron, str(self.timezone or "UTC"))
         else:
@@ -114,12 +112,12 @@ class Entry:
 
     def _offset(self) -> float:
         digest = hashlib.blake2b(self.name.encode(), digest_size=8).digest()
-        return int.from_bytes(digest) % round(_seconds(self.spread) * 1000) / 1000
+        return int.from_bytes(digest) % round(_duration("spread", self.spread) * 1000) / 1000
 
     def _catch_up(self, schedule: Schedule, option: float | None) -> float | None:
         expires = option if self.expires is None else self.expires
         if not isinstance(expires, datetime):
-            return None if expires is None else max(_seconds(expires), 1.0)
+            return None if expires is None else max(_duration("expires", expires), 1.0)
         if not isinstance(schedule, Once):
             raise ValueError("expires is a duration here; `ends` ends the entry at a time")
         if (left := (_moment("expires", expires) or 0) - schedule.at) <= 0:
@@ -128,7 +126,7 @@ class Entry:
 
     def _call(self, options: dict[str, Any]) -> str:
         """No message here quotes an argument."""
-        args, kwargs = self.args or (), self.kwargs or {}
+        args, kwargs = () if self.args is None else self.args, self.kwargs or {}
         if not isinstance(args, list | tuple):
             raise ValueError(f"args must be a list, as in args=[42], not {_kind(args)}")
         if not isinstance(kwargs, Mapping) or not all(isinstance(key, str) for key in kwargs):
@@ -171,6 +169,12 @@ def _checked_options(given: Mapping[str, Any]) -> dict[str, Any]:
         if not isinstance(value, _OPTIONS[key]):
             raise ValueError(f"the option {key} cannot be {_kind(value)}")
     return options
+
+
+def _duration(what: str, given: object) -> float:
+    if not isinstance(given, str | int | float | timedelta):
+        raise ValueError(f'{what} must be a duration such as "10m", not {_kind(given)}')
+    return _seconds(given)
 
 
 def _moment(what: str, given: object) -> float | None:

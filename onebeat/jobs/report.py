@@ -11,7 +11,7 @@ import sqlalchemy as sa
 
 from onebeat.jobs import catalog, model, records, rules, stored, tables, troubles
 from onebeat.jobs.model import JobState, Pending, Run
-from onebeat.jobs.schedules import load, zone_of
+from onebeat.jobs.schedules import UNREADABLE, load_to_watch, zone_of
 from onebeat.settings.sections import suggest
 
 WELL = frozenset(
@@ -185,7 +185,7 @@ def _statuses(
                 name=job.shown,
                 task=job.task,
                 entry=job.entry,
-                schedule=load(job.schedule).words,
+                schedule=load_to_watch(job.schedule).words,
                 safe_to_repeat=job.mode == model.SAFE,
                 paused=bool(job.paused),
                 state=_state(job, trouble, activity, now),
@@ -196,7 +196,7 @@ def _statuses(
                 error=trouble.cause if trouble else job.error if job.failures else None,
                 failing_since=job.failing_since if job.failures else None,
                 activity=activity,
-                timezone=zone_of(load(job.schedule)),
+                timezone=zone_of(load_to_watch(job.schedule)),
                 source=job.source,
             )
         )
@@ -205,13 +205,13 @@ def _statuses(
 
 def _due_times(job: JobState, row: stored.Row | None, now: float) -> Iterator[float]:
     """A stored entry's first may have passed, if no beat has taken it yet."""
-    if row:
+    if row and load_to_watch(row.schedule) is not UNREADABLE:
         at = row.next_due
         while at is not None:
             yield at
             at = row.due_after(max(at, now))
     elif job.source not in stored.SOURCES:
-        while math.isfinite(now := load(job.schedule).after(now)):
+        while math.isfinite(now := load_to_watch(job.schedule).after(now)):
             yield now
 
 

@@ -21,7 +21,7 @@ from onebeat.jobs.model import (
     Skip,
     Start,
 )
-from onebeat.jobs.schedules import DAY, Schedule, load
+from onebeat.jobs.schedules import DAY, Schedule, load, load_to_watch
 
 LEASE = 10.0
 RENEWAL = 2.0
@@ -70,7 +70,7 @@ def expected_at(job: JobState) -> float:
 
 
 def stuck_at(schedule: str, started_at: float) -> float:
-    coming = load(schedule).after(started_at)
+    coming = load_to_watch(schedule).after(started_at)
     return coming + STUCK_AFTER if math.isfinite(coming) else started_at + DAY
 
 

@@ -244,6 +244,12 @@ class Once(Schedule):
         return f"once at {datetime.fromtimestamp(self.at, UTC):%Y-%m-%d %H:%M:%S} UTC"
 
 
+class _Unreadable(Once):
+    words = "unreadable on this machine"
+
+
+UNREADABLE: Schedule = _Unreadable(0)
+
 _KINDS = {kind.__name__: kind for kind in (Interval, Cron, Solar, Shifted, Once)}
 
 
@@ -267,6 +273,16 @@ def typed_cron(expression: str, timezone: str) -> Cron:
     """A cron schedule as a person writes it. Raises ValueError."""
     expression = _SHORTHANDS.get(expression.strip().lower(), " ".join(expression.split()))
     return Cron(expression, zones.in_any_case(timezone))
+
+
+def load_to_watch(text: str) -> Schedule:
+    """`load`, for watching: a zone that this machine lacks must not hide the other jobs."""
+    try:
+        schedule = load(text)
+        zone_of(schedule)
+    except (ValueError, KeyError):
+        return UNREADABLE
+    return schedule
 
 
 def zone_of(schedule: Schedule) -> str | None:

@@ -18,6 +18,7 @@ from onebeat.ledger.schema import Key, Time, metadata, partial_index
 STORED, DJANGO = "stored", "django-celery-beat"
 SOURCES = (STORED, DJANGO)
 
+_ONCE = Once(0).text.partition(":")[0]
 _WAITING = "next_due IS NOT NULL AND NOT held"
 
 table = sa.Table(
@@ -73,7 +74,7 @@ class Row(NamedTuple):
 
     @property
     def is_once(self) -> bool:
-        return isinstance(load(self.schedule), Once)
+        return self.schedule.startswith(_ONCE)
 
     def due_after(self, moment: float) -> float | None:
         """Its first due time after `moment`, between `starts` and `ends`."""

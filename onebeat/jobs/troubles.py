@@ -7,7 +7,7 @@ import sqlalchemy as sa
 
 from onebeat.jobs import records, rules, sightings, stored
 from onebeat.jobs.model import OVERDUE, PLAIN, QUEUED, RUNNING, STUCK, JobState, Pending
-from onebeat.jobs.schedules import DAY, load
+from onebeat.jobs.schedules import DAY, load_to_watch
 from onebeat.jobs.tables import jobs, pending
 
 MOST = 1000
@@ -116,7 +116,7 @@ def _untaken(db: sa.Connection, rows: Sequence[stored.Row], now: float) -> list[
     late = {}
     for row in rows:
         if row.next_due and row.next_due < now and not row.held and row.removed_at is None:
-            period = load(row.schedule).after(row.next_due) - row.next_due
+            period = load_to_watch(row.schedule).after(row.next_due) - row.next_due
             if (since := max(row.next_due, row.changed_at) + rules.grace(period)) < now:
                 late[row] = since
     known = records.read(db, (row.name for row in late)) if late else {}
