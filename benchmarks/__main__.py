@@ -13,6 +13,7 @@ from benchmarks.figures import Figure
 NAMES = (
     "alerts",
     "scaling",
+    "replicas",
     "beat",
     "watching",
     "reconcile",

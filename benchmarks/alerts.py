@@ -4,38 +4,51 @@ import itertools
 import statistics
 import time
 from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from typing import NamedTuple
 
 import redis
 
 from benchmarks.figures import Figure
 from benchmarks.systems import Alertmanager, CeleryOnce, Onebeat, Recipe, System, running
+from onebeat.batches import batched
 from tests.rig import PostgresServer
 
-BATCH = 100
+BATCH, THREADS = 100, 16
 _kinds = map("kind{}".format, itertools.count())
 
 
-def storm(system: System, seconds: float, keys: int, batch: int) -> float:
+def storm(system: System, seconds: float, keys: int, batch: int, threads: int = 1) -> float:
     """Repeats a second, spread evenly over `keys` open windows."""
     kind, subjects = next(_kinds), itertools.cycle(range(keys))
     system.send_batch(kind, range(keys))
     system.sink.wait_for_more(keys)
     system.drain()
-    began, sent = time.time(), 0
-    while time.time() - began < seconds:
-        _raise(system, kind, list(itertools.islice(subjects, BATCH)), batch)
-        sent += BATCH
+    began = time.time()
+
+    def repeat(_: int) -> int:
+        sent = 0
+        while time.time() - began < seconds:
+            _raise(system, kind, list(itertools.islice(subjects, BATCH)), batch)
+            sent += BATCH
+        return sent
+
+    sent = sum(_from_threads(repeat, threads))
     system.drain()
     took = time.time() - began
     system.sink.wait_for_more(0)
     return sent / took
 
 
-def distinct(system: System, count: int, batch: int) -> float:
+def distinct(system: System, count: int, batch: int, threads: int = 1) -> float:
     """New alerts a second, from the first raise to the last arrival."""
     kind, began = next(_kinds), time.time()
-    for first in range(0, count, BATCH):
-        _raise(system, kind, range(first, first + BATCH), batch)
+
+    def send(thread: int) -> None:
+        for subjects in batched(range(thread, count, threads), BATCH):
+            _raise(system, kind, subjects, batch)
+
+    _from_threads(send, threads)
     return count / (system.sink.wait_for_more(count) - began)
 
 
@@ -58,6 +71,11 @@ def _raise(system: System, kind: str, subjects, batch: int) -> None:
             system.send(kind, subject)
 
 
+def _from_threads(work: Callable[[int], object], threads: int) -> list:
+    with ThreadPoolExecutor(threads) as pool:
+        return list(pool.map(work, range(threads)))
+
+
 def round_trips(url: str, seconds: float) -> float:
     """`SET NX` a second on one dedicated redis-py connection."""
     connection, began, count = redis.ConnectionPool.from_url(url).make_connection(), time.time(), 0
@@ -68,68 +86,62 @@ def round_trips(url: str, seconds: float) -> float:
     return count / seconds
 
 
-def measure(quick: bool) -> list[Figure]:
-    seconds, count, rounds = (0.5, 1000, 1) if quick else (2, 4000, 3)
-    work: dict[str, Callable[[System], float]] = {
-        "Raise to arrival, idle": lambda system: latency(system, count // 50),
-        "Repeats, one call each": lambda system: storm(system, seconds, 1000, 1),
-        "Repeats, batches of 100 keys": lambda system: storm(system, seconds, 1000, BATCH),
-        "Repeats, batches of 100 on 10 keys": lambda system: storm(system, seconds, 10, BATCH),
-        "Distinct alerts, one call each": lambda system: distinct(system, count, 1),
-        "Distinct alerts, batches of 100": lambda system: distinct(system, count, BATCH),
-    }
-    idle, single, batched, few, each, many = work
+class Work(NamedTuple):
+    name: str
+    rate: Callable[[System], float]
+    goals: dict[str, float]
+    """Against each peer, on PostgreSQL. `on_sqlite` is against the recipe."""
+    on_sqlite: float | None = None
+    unit: str = "/s"
 
-    def run(kind: type[System], **options) -> dict[str, float]:
-        with running(kind, **options) as system:
-            distinct(system, 5 * BATCH, 1)
-            medians = {
-                name: statistics.median(do(system) for _ in range(rounds))
-                for name, do in work.items()
-            }
-            if kind is Onebeat:
-                medians["bare"] = statistics.median(
-                    round_trips(system.redis.url, seconds) for _ in range(rounds)
-                )
-            return medians
 
-    ours = run(Onebeat)
-    with PostgresServer() as postgres:
-        on_postgres = run(Onebeat, database_url=postgres.create_database())
-    peers = {peer.name: run(peer) for peer in (Recipe, CeleryOnce, Alertmanager)}
-    peers["a bare round trip"] = {single: ours["bare"]}
+def _works(seconds: float, count: int) -> list[Work]:
+    def repeats(*how: int) -> Callable[[System], float]:
+        return lambda system: storm(system, seconds, 1000, *how)
 
-    goals = {
-        (idle, "recipe"): 1 / 1.5,
-        (single, "recipe"): 10,
-        (single, "celery-once"): 2,
-        (single, "Alertmanager"): 2,
-        (batched, "Alertmanager"): 2,
-        (few, "Alertmanager"): 2,
-        (each, "recipe"): 2,
-        (each, "celery-once"): 2,
-        (many, "recipe"): 5,
-    }
+    def new(*how: int) -> Callable[[System], float]:
+        return lambda system: distinct(system, count, *how)
 
-    def figure(name: str, value: float, peer: str, goal: float | None, where: str = "") -> Figure:
-        unit = "ms" if name == idle else "/s"
-        return Figure(name + where, unit, value, peer, peers[peer][name], name != idle, goal)
-
+    every = {"recipe": 11, "celery-once": 2, "Alertmanager": 2}
     return [
-        *(
-            figure(name, ours[name], peer, goals.get((name, peer)))
-            for name in work
-            for peer in peers
-            if name in peers[peer]
-        ),
-        *(
-            figure(
-                name,
-                on_postgres[name],
-                "recipe",
-                1 if name in (each, many) else None,
-                ", PostgreSQL",
-            )
-            for name in (idle, single, each, many)
-        ),
+        Work("Raise to arrival, idle", lambda s: latency(s, count // 50), {"recipe": 1}, 1, "ms"),
+        Work("Repeats, one call each", repeats(1), every, 11),
+        Work(f"Repeats from {THREADS} threads", repeats(1, THREADS), {"recipe": 2}),
+        Work("Repeats, batches of 100", repeats(BATCH), {"Alertmanager": 2}),
+        Work("New alerts, one call each", new(1), {"recipe": 1.5}, 2),
+        Work(f"New alerts from {THREADS} threads", new(1, THREADS), {"recipe": 3}),
+        Work("New alerts, batches of 100", new(BATCH), {"recipe": 2}, 5),
     ]
+
+
+def measure(quick: bool) -> list[Figure]:
+    seconds, count, rounds = (0.3, 500, 1) if quick else (0.7, 2000, 3)
+    works = _works(seconds, count)
+
+    def run(system: System) -> list[float]:
+        distinct(system, 5 * BATCH, 1)
+        return [statistics.median(work.rate(system) for _ in range(rounds)) for work in works]
+
+    with running(Onebeat) as system:
+        on_sqlite = run(system)
+        bare = statistics.median(round_trips(system.redis.url, seconds) for _ in range(rounds))
+    with (
+        PostgresServer() as server,
+        running(Onebeat, database_url=server.create_database()) as ours,
+    ):
+        on_postgres = run(ours)
+    peers = {}
+    for peer in Recipe, CeleryOnce, Alertmanager:
+        with running(peer) as system:
+            peers[peer.name] = run(system)
+
+    figures = []
+    for n, (name, _, goals, sqlite_goal, unit) in enumerate(works):
+        is_rate = unit == "/s"
+        figures += [
+            Figure(name, unit, on_postgres[n], peer, theirs[n], is_rate, goals.get(peer))
+            for peer, theirs in peers.items()
+        ]
+        beside = "recipe", peers["recipe"][n], is_rate, sqlite_goal
+        figures.append(Figure(f"{name}, SQLite", unit, on_sqlite[n], *beside))
+    return [*figures, Figure(works[1].name, "/s", on_postgres[1], "a bare round trip", bare, True)]

@@ -5,13 +5,11 @@ import time
 from unittest import mock
 
 import psutil
-from celery import Celery
 
 from alerts.delivery.dispatcher import Dispatcher
 from benchmarks.alerts import distinct
 from benchmarks.figures import Figure
-from benchmarks.systems import Alertmanager, Onebeat, Recipe, running
-from onebeat import broker, runtime
+from benchmarks.systems import Alertmanager, ByTask, Onebeat, Recipe, System, running
 from tests.rig import PostgresServer, wait_until_ready
 
 
@@ -20,11 +18,12 @@ def measure(quick: bool) -> list[Figure]:
     with PostgresServer() as postgres:
         ledgers = {"SQLite": None, "PostgreSQL": postgres.create_database()}
         backlogs = [backlog(100_000 // scale, name, url) for name, url in ledgers.items()]
+        tasks = dispatch(2000 // scale, ledgers | {"PostgreSQL": postgres.create_database()})
     return [
         *(workers(count) for count in (1, 2, 4)),
         *backlogs,
-        dispatch(4000 // scale),
-        *memory(1_000_000 // scale),
+        *tasks,
+        *memory(200_000 // scale),
         import_time(),
     ]
 
@@ -54,26 +53,23 @@ def backlog(count: int, name: str, database_url: str | None) -> Figure:
     return Figure(f"One dispatcher over a backlog of {count:,}, {name}", "s", took)
 
 
-def dispatch(count: int) -> Figure:
+def dispatch(count: int, ledgers: dict[str, str | None]) -> list[Figure]:
     """One `alerts.dispatch` message for each alert, as from a producer that has only Celery."""
-    with running(Onebeat) as system, Celery(set_as_current=False) as producer:
-        producer.conf.update(broker.celery_settings(runtime.current().settings))
 
-        def send(kind, subject):
-            alert = {"kind": kind, "subject": subject}
-            producer.send_task(
-                "alerts.dispatch", kwargs=alert, queue="onebeat.alerts", ignore_result=True
-            )
-
-        system.send = send
+    def rate(system: System) -> float:
         distinct(system, 100, 1)
-        ours = distinct(system, count, 1)
+        return statistics.median(distinct(system, count, 1) for _ in range(3))
+
+    ours = {}
+    for name, url in ledgers.items():
+        with running(ByTask, database_url=url) as system:
+            ours[name] = rate(system)
     with running(Recipe) as system:
-        distinct(system, 100, 1)
-        theirs = distinct(system, count, 1)
-    return Figure(
-        "Distinct alerts, one task each", "/s", ours, "recipe", theirs, higher_is_better=True
-    )
+        theirs = rate(system)
+    return [
+        Figure(f"New alerts, one task each, {name}", "/s", value, "recipe", theirs, True, 1)
+        for name, value in ours.items()
+    ]
 
 
 def memory(count: int) -> list[Figure]:

@@ -14,9 +14,11 @@ from pathlib import Path
 from unittest import mock
 
 import urllib3
+from celery import Celery
 
 import alerts
 from benchmarks.sink import Sink
+from onebeat import broker, runtime
 from onebeat_ops.servers import HOST, Process, find_program, free_port, is_listening
 from tests.rig import RedisServer, Site, wait_for
 
@@ -72,6 +74,19 @@ class Onebeat(System):
         alerts.send_many(alerts.Alert(kind, n, f"Builder {n} is low") for n in subjects)
 
 
+class ByTask(Onebeat):
+    def __init__(self, stack, **options) -> None:
+        super().__init__(stack, **options)
+        self._producer = stack.enter_context(Celery(set_as_current=False))
+        self._producer.conf.update(broker.celery_settings(runtime.current().settings))
+
+    def send(self, kind, subject):
+        alert = {"kind": kind, "subject": subject}
+        self._producer.send_task(
+            "alerts.dispatch", kwargs=alert, queue="onebeat.alerts", ignore_result=True
+        )
+
+
 class Recipe(System):
     name = "recipe"
     task = "send"
@@ -124,7 +139,7 @@ class Alertmanager(System):
         self.server = stack.enter_context(Process(command, self.folder / "alertmanager.log"))
         self.server.wait_until(lambda: is_listening(port))
         self._http = urllib3.HTTPConnectionPool(
-            HOST, port, headers={"Content-Type": "application/json"}
+            HOST, port, maxsize=16, headers={"Content-Type": "application/json"}
         )
 
     def send(self, kind, subject):
