@@ -5,8 +5,8 @@ from alerts.delivery.dispatcher import Dispatcher
 from alerts.delivery.fallback import Fallback
 from alerts.delivery.notifier import Notifier
 from alerts.maintenance import sweep
+from onebeat.jobs.retention import Retention
 from onebeat.presence import Presence
-from onebeat.retention import Retention
 from onebeat.runtime import Runtime
 from onebeat.threads import repeat
 

@@ -8,13 +8,12 @@ from functools import partial
 
 import sqlalchemy as sa
 
-from alerts import channels, silences
+from alerts import channels, claims, silences
 from alerts.alert import Outcome
 from alerts.delivery.fallback import Fallback, confirmations
 from alerts.delivery.notifier import Notifier
 from alerts.group_commit import Call, GroupCommit
 from alerts.incidents import Source
-from alerts.maintenance import claims
 from alerts.policy import Draft
 from alerts.store import acknowledgement, admission, heartbeats, resolution, sources, troubles
 from alerts.store import silences as stored_silences

@@ -10,6 +10,8 @@ FAILED = "onebeat_delivery_failed"
 STALLED = "onebeat_channel_stalled"
 SKIPPED = "onebeat_backlog_resolved"
 SILENCE_ENDED = "onebeat_silence_ended"
+LARGEST = 20_000
+"""The most deliveries that one report covers."""
 _LISTED = 20
 
 

@@ -32,24 +32,27 @@ _QUIET = "--without-gossip", "--without-mingle", "--without-heartbeat"
 
 def measure(quick: bool) -> list[Figure]:
     count, seconds = (3, 10) if quick else (20, 30)
-    with PostgresServer() as postgres, PgBouncer(url := postgres.create_database(), POOL) as pooler:
-        with running(Onebeat, database_url=pooler.url, processes=0) as system:
-            site, options = system.site, {"app": "shop", "wait": False}
-            site.write("shop.py", APP)
-            options["env"] = {"BROKER": system.redis.url}
-            for _ in range(count):
-                pair = site.worker(*_QUIET, concurrency=1, **options), site.beat(**options)
-                for process in pair:
-                    wait_until_ready(process)
-            time.sleep(12)  # Idle connections close, and PostgreSQL's statistics catch up.
-            site.write("ticks", "")
-            before = _totals(url, postgres, pooler, system)
-            time.sleep(seconds)
-            after = _totals(url, postgres, pooler, system)
-            ticks = Counter((site.folder / "ticks").read_text().split())
-            clients = len(psutil.Process(pooler.pid).net_connections()) - 1
-            sessions = _ask(url, "count(*) - 1 from pg_stat_activity where datname is not null")
-            rate = distinct(system, 2000, 1)
+    with (
+        PostgresServer() as postgres,
+        PgBouncer(url := postgres.create_database(), POOL) as pooler,
+        running(Onebeat, database_url=pooler.url, processes=0) as system,
+    ):
+        site, options = system.site, {"app": "shop", "wait": False}
+        site.write("shop.py", APP)
+        options["env"] = {"BROKER": system.redis.url}
+        for _ in range(count):
+            pair = site.worker(*_QUIET, concurrency=1, **options), site.beat(**options)
+            for process in pair:
+                wait_until_ready(process)
+        time.sleep(12)  # Idle connections close, and PostgreSQL's statistics catch up.
+        site.write("ticks", "")
+        before = _totals(url, postgres, pooler, system)
+        time.sleep(seconds)
+        after = _totals(url, postgres, pooler, system)
+        ticks = Counter((site.folder / "ticks").read_text().split())
+        clients = len(psutil.Process(pooler.pid).net_connections()) - 1
+        sessions = _ask(url, "count(*) - 1 from pg_stat_activity where datname is not null")
+        rate = distinct(system, 2000, 1)
     rates = {name: (after[name] - before[name]) / seconds for name in before}
     return [
         *(Figure(f"{count} idle replicas: {what}", unit, n) for (what, unit), n in rates.items()),

@@ -1,13 +1,12 @@
-"""Makes a Celery app host Onebeat's tasks, jobs and sweep."""
+"""Makes a Celery app host Onebeat's tasks, jobs and threads."""
 
 import contextlib
 import logging
-from importlib.metadata import entry_points
-from types import ModuleType
 from typing import TYPE_CHECKING, Any
 
 from onebeat import name_clashes, runtime
 from onebeat.errors import SettingsError, Unavailable, exit_on_mistake
+from onebeat.parts import parts
 from onebeat.settings import Settings
 
 if TYPE_CHECKING:
@@ -18,19 +17,13 @@ if TYPE_CHECKING:
 log = logging.getLogger(__name__)
 
 
-def parts() -> list[ModuleType]:
-    """The packages built on this one. Each has `jobs`, `install` and `prune`."""
-    hidden = name_clashes.hidden()
-    return [one.load() for one in entry_points(group="onebeat.parts") if one.name not in hidden]
-
-
 def jobs(settings: Settings) -> "list[Job]":
     """Reconcile and the checks, as the settings describe them."""
     return [job for part in parts() for job in part.jobs(settings)]
 
 
 def install(app: "Celery[Any]") -> None:
-    """Add Onebeat's tasks and jobs to `app`, and the sweep to its beats.
+    """Add Onebeat's tasks and jobs to `app`, and its threads to the app's workers and beats.
 
     Nothing is read until the app is finalised, so this may come before its configuration.
     """

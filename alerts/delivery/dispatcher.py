@@ -16,14 +16,13 @@ from urllib.parse import quote
 
 import sqlalchemy as sa
 
-from alerts import channels, policy, reentry, repeats
+from alerts import channels, claims, policy, reentry, repeats
 from alerts.delivery import mirror, mutes
 from alerts.delivery.exit_hold import ExitHold
+from alerts.delivery.failures import report_failures
 from alerts.delivery.guard import SENT, Guard
 from alerts.delivery.pool import LARGEST_DIGEST, ChannelPool, Request
 from alerts.delivery.recorder import Recorder
-from alerts.maintenance import claims
-from alerts.maintenance.channels import report_failures
 from alerts.policy import PendingDelivery
 from alerts.store import deliveries, queues
 from alerts.store.deliveries import Result

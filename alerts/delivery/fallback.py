@@ -21,12 +21,11 @@ from typing import TypeVar
 
 import sqlalchemy as sa
 
-from alerts import reentry
+from alerts import claims, reentry
 from alerts.alert import P0, Outcome
 from alerts.delivery import mirror
 from alerts.delivery.dispatcher import Dispatcher
 from alerts.delivery.notifier import Notifier
-from alerts.maintenance import claims
 from alerts.policy import Claim, Draft
 from alerts.store import admission, deliveries, forwarding, resolution
 from alerts.store.admission import Verdict

@@ -1,6 +1,5 @@
-"""Channels that refuse, stall, vanish from the settings, or fall far behind."""
+"""Channels that stall, vanish from the settings, or fall far behind."""
 
-import logging
 from collections.abc import Sequence
 from functools import partial
 
@@ -8,17 +7,14 @@ import sqlalchemy as sa
 
 from alerts import channels, policy, reports
 from alerts.alert import Alert, key_of, usually
+from alerts.announcing import announce
 from alerts.delivery import signs
-from alerts.maintenance.announcing import announce
 from alerts.policy import Claim
 from alerts.store import admission, deliveries, messages, resolution, troubles
-from onebeat.ledger import Ledger
 from onebeat.ledger.schema import Row
 from onebeat.runtime import Runtime
 
-log = logging.getLogger(__name__)
-
-_BATCH, _LARGEST_REPORT = 500, 20_000
+_BATCH = 500
 _STALLED_AFTER, _MILDLY_STALLED_AFTER = 60.0, 600.0
 _UNSERVED_AFTER = 10.0  # Signs of life lapse for a moment in a deploy, or when Redis restarts.
 _RESOLVES_SETTLE, _LONGEST_SETTLING = 2.0, 30.0
@@ -101,29 +97,10 @@ class Channels:
 
         for name, channel in self._channels.items():
             if channel.interval and not channel.digests:
-                find = partial(troubles.resolved_untried, channel=name, limit=_LARGEST_REPORT)
+                find = partial(troubles.resolved_untried, channel=name, limit=reports.LARGEST)
                 if policy.is_backlog(len(over := self._ledger.read(find)), channel.interval):
                     ages = [now - row.resolved_at for row in over]
                     if min(ages) > _RESOLVES_SETTLE or max(ages) > _LONGEST_SETTLING:
                         work = partial(skip, channel=name, over=over)
                         total += admission.write(self._ledger, work, 30)
         return total
-
-
-def report_failures(runtime: Runtime, store: Ledger) -> int:
-    """Raise one alert for each channel with new final failures, on the other channels."""
-    now, total = runtime.redis.now(), 0
-
-    def report(db: sa.Connection, channel: str) -> Sequence[Row]:
-        rows = troubles.take_unreported(db, channel, reports.FAILED, _LARGEST_REPORT, now)
-        # A report that fails is only logged, or two broken channels would report on each other.
-        if news := [row for row in rows if row.kind != reports.FAILED and not row.is_known]:
-            alert = reports.failed(channel, news, [row.error for row in news])
-            announce(db, runtime, alert, now, Claim.WAIVED, avoid=channel)
-        return rows
-
-    for name in store.read(troubles.unreported_channels):
-        for row in admission.write(store, partial(report, channel=name)):
-            log.error("Gave up on %s for alert %s, %r: %s", name, row.id, row.title, row.error)
-            total += 1
-    return total

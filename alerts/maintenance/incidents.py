@@ -5,7 +5,7 @@ from functools import partial
 import sqlalchemy as sa
 
 from alerts import recurring, reports
-from alerts.maintenance.announcing import announce
+from alerts.announcing import announce
 from alerts.policy import Claim
 from alerts.store import admission, muting, silences, sources
 from onebeat.ledger.schema import Row

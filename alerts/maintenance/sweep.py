@@ -4,8 +4,10 @@ import contextlib
 from collections.abc import Callable
 from functools import partial
 
+from alerts import claims
 from alerts.delivery import mirror, signs
-from alerts.maintenance import channels, claims
+from alerts.delivery.failures import report_failures
+from alerts.maintenance import channels
 from alerts.maintenance.incidents import Incidents
 from onebeat.errors import Unavailable
 from onebeat.runtime import Runtime
@@ -25,7 +27,7 @@ class Sweep:
             "ended": incidents.end_overdue,
             "released": incidents.release_held,
             "summarised": incidents.summarise_silences,
-            "reported": partial(channels.report_failures, runtime, runtime.ledger),
+            "reported": partial(report_failures, runtime, runtime.ledger),
             "watched": each_channel.watch,
             "rerouted": each_channel.reroute,
             "skipped": each_channel.skip_resolved_backlogs,

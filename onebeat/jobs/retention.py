@@ -5,8 +5,8 @@ from collections.abc import Callable
 from functools import partial
 from typing import Any
 
-from onebeat import hosting
 from onebeat.jobs import control, stored_edits
+from onebeat.parts import parts
 from onebeat.runtime import Runtime
 from onebeat.threads import repeat
 
@@ -16,7 +16,7 @@ _BATCH = 500
 class Retention:
     def __init__(self, runtime: Runtime) -> None:
         self._runtime = runtime
-        self._pruners = [control.prune, *(part.prune for part in hosting.parts())]
+        self._pruners = [control.prune, *(part.prune for part in parts())]
         repeat("retention", self._prune, 60, until=runtime.closed)
 
     def _prune(self) -> None:

@@ -20,11 +20,11 @@ from onebeat.jobs.app_schedule import AppSchedule
 from onebeat.jobs.follow_up import FollowUp
 from onebeat.jobs.outbox import Outbox, Source
 from onebeat.jobs.rescue import Rescuer
+from onebeat.jobs.retention import Retention
 from onebeat.jobs.stored_schedule import StoredSchedule
 from onebeat.jobs.stores import Stores
 from onebeat.jobs.task import check_tasks
 from onebeat.presence import Presence
-from onebeat.retention import Retention
 
 log = logging.getLogger("celery.beat")
 

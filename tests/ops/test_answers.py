@@ -9,7 +9,7 @@ import sqlalchemy as sa
 import alerts
 from alerts import silences
 from alerts.alert import key_of
-from alerts.maintenance.claims import count_repeats
+from alerts.claims import count_repeats
 from alerts.store import silences as stored_silences
 from benchmarks.operations import fill
 from onebeat import runtime
