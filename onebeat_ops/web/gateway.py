@@ -24,7 +24,7 @@ Send = Callable[[Event], Awaitable[None]]
 
 LARGEST_REQUEST = 8 * 2**20
 LARGEST_WITHOUT_TOKEN = 256 * 2**10
-_LARGEST_BATCH = 256 * 2**10
+_LARGEST_BATCH, _LARGEST_SMALL_POST = 64 * 2**10, 4 * 2**10
 # While a store hangs, each request in flight waits out one deadline. Others must get past them.
 _THREADS = 16
 _HEADERS = (b"content-type", b"application/json"), (b"x-content-type-options", b"nosniff")
@@ -35,7 +35,9 @@ class Gateway:
     def __init__(self, runtime: Runtime, app: flask.Flask) -> None:
         self._token = runtime.settings.require_token().encode()
         self._prefix = unquote(urlsplit(runtime.settings.public_url or "").path).rstrip("/")
-        self._posts = Batcher(Intake(runtime).take, _LARGEST_BATCH)
+        take = Intake(runtime).take
+        # Two queues, so that an urgent alert never waits behind a bulk load.
+        self._small, self._bulk = Batcher(take, _LARGEST_BATCH), Batcher(take, _LARGEST_BATCH)
         # A false scheme or host misleads only its sender: no other site can set these headers.
         behind_proxy: Any = ProxyFix(app, x_for=0, x_proto=1, x_host=1)
         self._flask: Any = a2wsgi.WSGIMiddleware(behind_proxy, _THREADS)
@@ -54,7 +56,8 @@ class Gateway:
             await _answer(send, 413, f"{who} may have {limit:,} bytes", (b"connection", b"close"))
         elif has_token and path == "/api/v2/alerts" and scope["method"] == "POST":
             client = scope["client"][0] if scope["client"] else ""
-            await _answer(send, *await self._posts.submit(Post(body, client), len(body)))
+            posts = self._small if len(body) <= _LARGEST_SMALL_POST else self._bulk
+            await _answer(send, *await posts.submit(Post(body, client), len(body)))
         else:
             await self._pass_on(scope | {"root_path": prefix, "path": prefix + path}, body, send)
 
