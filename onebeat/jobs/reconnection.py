@@ -46,7 +46,22 @@ class _Reconnection(bootsteps.Step):
                 connection.channel_errors += (AttributeError,)
             return connection
 
+        def update_strategies() -> None:
+            # A task that ended during an outage is acknowledged on the closed channel, where kombu
+            # raises AttributeError. An acknowledgement ignores the errors that its strategy saw.
+            errors = consumer.connection_errors
+            consumer.connection_errors = (*errors, AttributeError)
+            try:
+                build_strategies()
+            finally:
+                consumer.connection_errors = errors
+
         consumer.ensure_connected = connect_eagerly
+        if on_redis:
+            build_strategies, consumer.update_strategies = (
+                consumer.update_strategies,
+                update_strategies,
+            )
 
 
 def _wait_while_read_only(connection: Any) -> None:
