@@ -26,6 +26,12 @@ _NAMED = JOBS.where(among(jobs.c.name, "names"))
 _READ = Prepared(_NAMED)
 # In name order, so that two replicas' batches cannot deadlock.
 _LOCK = Prepared(_NAMED.order_by(jobs.c.name).with_for_update())
+_LOCK_WITH_RUN = Prepared(
+    JOBS.add_columns(*PENDING.selected_columns)
+    .where(jobs.c.name == sa.bindparam("its_job"), pending.c.id == sa.bindparam("its_id"))
+    .where(pending.c.job == jobs.c.name)
+    .with_for_update()
+)
 _PENDING_BY_ID = Prepared(PENDING.where(among(pending.c.id, "ids")))
 _PENDING_BY_JOB = Prepared(PENDING.where(among(pending.c.job, "names"), AWAITED))
 _DROP_PENDING = Prepared(sa.delete(pending).where(among(pending.c.id, "ids")))
@@ -50,6 +56,14 @@ def lock_or_add(db: sa.Connection, wanted: Sequence[JobState]) -> dict[str, JobS
         _add(db, jobs, [new[name]._asdict() for name in sorted(new)])
         known |= lock(db, new)
     return known
+
+
+def lock_with_run(db: sa.Connection, new: JobState, id: str) -> tuple[JobState, Pending | None]:
+    """The job and its pending run. Where both exist, as they nearly always do, in one query."""
+    width = len(JobState._fields)
+    for row in _LOCK_WITH_RUN.rows(db, {"its_job": new.name, "its_id": id}):
+        return JobState._make(row[:width]), Pending._make(row[width:])
+    return lock_or_add(db, [new])[new.name], pending_by_id(db, [id]).get(id)
 
 
 def update(db: sa.Connection, changes: Iterable[tuple[Any, Any]]) -> None:

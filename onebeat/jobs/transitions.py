@@ -175,8 +175,7 @@ def hand_back(db: sa.Connection, ticket: Ticket, at: float, note: str | None = N
 
 def _lock(db: sa.Connection, ticket: Ticket) -> tuple[JobState, Pending | None]:
     new = JobState(ticket.job, ticket.task, ticket.schedule, ticket.mode)
-    job = records.lock_or_add(db, [new])[ticket.job]
-    return job, records.pending_by_id(db, [ticket.id]).get(ticket.id)
+    return records.lock_with_run(db, new, ticket.id)
 
 
 def _dead_holder(

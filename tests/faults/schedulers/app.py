@@ -20,6 +20,7 @@ _WORK_SECONDS = 0.6
 app = Celery("shop", broker=os.environ["BROKER"])
 # What a killed worker had fetched would otherwise come back only after an hour.
 app.conf.broker_transport_options = {"visibility_timeout": 5}
+app.conf.worker_prefetch_multiplier = 1
 app.conf.beat_max_loop_interval = 1
 kinds = {"early": {}, "late": {"acks_late": True}, "failing": {}}
 
@@ -30,6 +31,8 @@ if SYSTEM == plan.ONEBEAT:
     app.conf.beat_scheduler = "onebeat:Scheduler"
     for kind in ("safe", "unsafe"):
         kinds[kind] = {"base": onebeat.WindowTask, "safe_to_repeat": kind == "safe"}
+        # The checker expects a window to run at once, and not behind a backlog of plain runs.
+        kinds[kind]["queue"] = "windows"
 elif SYSTEM == plan.REDBEAT:
     app.conf.update(beat_scheduler="redbeat.RedBeatScheduler", redbeat_lock_timeout=5)
 

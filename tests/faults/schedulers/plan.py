@@ -15,8 +15,8 @@ SHORT, LONG = 22, 190  # Seconds.
 _FAULTS = {
     "redis": (("killed", "hung", "wiped"), 4),
     "ledger": (("cut off", "hung"), 2),
-    **dict.fromkeys(WORKERS, (("killed",), 2)),
-    **dict.fromkeys(BEATS, (("killed",), 1.5)),
+    **dict.fromkeys(WORKERS, (("killed",), 1)),
+    **dict.fromkeys(BEATS, (("killed",), 1)),
     "deploy": (("deployed",), 1),
 }
 

@@ -79,8 +79,8 @@ class Stage(contextlib.ExitStack):
         env = {"PROCESS": name, "ONEBEAT_REPLICA": f"replica-{name[-1]}"}
         options = {"app": _APP, "wait": False, "env": env | {"VERSION_FILE": version_file}}
         if name in WORKERS:
-            quiet = "--without-mingle", "--without-gossip"
-            self._processes[name][system] = site.worker(*quiet, concurrency=3, **options)
+            flags = "-Q", "celery,windows", "--without-mingle", "--without-gossip"
+            self._processes[name][system] = site.worker(*flags, concurrency=3, **options)
         elif system != plan.STOCK or name == BEATS[0]:  # A second stock beat would double all.
             self._processes[name][system] = site.beat(**options)
 
