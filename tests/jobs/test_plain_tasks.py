@@ -267,3 +267,23 @@ def test_a_worker_that_claims_nothing_gets_one_message_and_no_success_is_claimed
     wait_for(lambda: outcomes("bill") == ["sent"])
     assert (statuses()["bill"].state, statuses()["bill"].last_success) == ("sent", None)
     assert len(shop.notes("bill")) == 1
+
+
+def test_a_worker_survives_an_acks_late_run_that_ends_while_redis_is_down(
+    project, site, redis_server, postgres_url
+):
+    site.configure(database_url=postgres_url)
+    shop = project(SLOW.replace(', once("early")', ""))
+    site.activate()
+    worker = site.worker()
+    wait_for_a_claiming_worker()
+    site.beat()
+    shop.wait_for("late")
+    redis_server.kill()
+    worker.wait_for_text("Cannot connect")
+    site.write("go-on", "")
+    wait_for(lambda: outcomes("late") == ["succeeded"])
+    redis_server.start()
+    site.python("import tasks; tasks.early.delay()")
+    shop.wait_for("early")
+    assert worker.alive and len(shop.notes("late")) == 1
