@@ -5,15 +5,19 @@ from typing import Any
 
 from flower import app as stock
 
+from onebeat import runtime
+
 log = logging.getLogger(__name__)
 
 
 class Flower(stock.Flower):  # type: ignore[misc]
     def __init__(self, *args: Any, **kwargs: Any) -> None:
         super().__init__(*args, **kwargs)
-        if "alerts.dispatch" in self.capp.tasks:
+        # A mistake in the settings keeps the tasks from being registered, but not the adoption.
+        if "alerts.dispatch" in self.capp.tasks or runtime.adopted() is self.capp:
             from onebeat_ops.flower import page
 
+            runtime.adopt(self.capp)
             _stay_off_the_network_without_a_login(self.options)
             page.add_to(self)
 

@@ -1,26 +1,40 @@
 """The page with the buttons."""
 
+import asyncio
+import base64
+import contextlib
 import ipaddress
-from collections import deque
+import uuid
+from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 from flower.app import rewrite_handler
 from flower.views import BaseHandler
 from tornado import template, web
 
-from onebeat import severities
-from onebeat_ops.flower.presses import Press, press, stores_results
+from onebeat import hosting, runtime
+from onebeat.errors import SettingsError, Unavailable, describe
+from onebeat_ops import actions, answers
+from onebeat_ops.answers.status import missing_roles
+from onebeat_ops.flower import outcomes, presses
+from onebeat_ops.flower.scheduled import Scheduled
+
+T = TypeVar("T")
 
 _PAGE = "onebeat.html"
-_REMEMBERED = 20
+_JOBS_SHOWN = 50
+_PRESSES_SHOWN = 20
+# Not Flower's own threads, which can all be waiting for a dead broker.
+_threads = ThreadPoolExecutor(8, "onebeat-flower")
 _TAB = """<li class="nav-item">
 <a class="nav-link{% if active_tab == 'onebeat' %} active{% end %}"
   href="{{ reverse_url('onebeat') }}">Onebeat</a></li>"""
 
 
 def add_to(flower: Any) -> None:
-    route = web.url("/onebeat", Buttons, {"presses": deque(maxlen=_REMEMBERED)}, "onebeat")
+    route = web.url("/onebeat", Buttons, name="onebeat")
     if prefix := flower.options.url_prefix:
         route = rewrite_handler(route, prefix)
     flower.add_handlers(".*", [route])
@@ -39,9 +53,6 @@ class _Templates(template.Loader):
 
 
 class Buttons(BaseHandler):  # type: ignore[misc]
-    def initialize(self, presses: deque[Press]) -> None:
-        self._presses = presses
-
     def set_default_headers(self) -> None:
         """Not Flower's, which may let any site read the page."""
         self.set_header("X-Content-Type-Options", "nosniff")
@@ -62,57 +73,105 @@ class Buttons(BaseHandler):  # type: ignore[misc]
         web.RequestHandler.check_xsrf_cookie(self)
 
     @web.authenticated
-    def get(self) -> None:
-        for one in self._presses:
-            if one.pending and not stores_results(self.capp.tasks[one.task]):
-                one.learn_from(self.application.events.state.tasks.get(one.id))
+    async def get(self) -> None:
+        await self._show()
+
+    @web.authenticated
+    async def post(self) -> None:
+        if self.application.options.read_only:
+            raise web.HTTPError(403, "Flower is read-only.")
+        try:
+            await _in_a_thread(self._press)
+        except (actions.Refused, SettingsError) as error:
+            self.set_status(400)
+            await self._show(f"Nothing was done: {error}")
+        except Unavailable as error:
+            self.set_status(503)
+            # With the same token, pressing again cannot do it a second time.
+            await self._show(str(error), self._field("token"))
+        else:
+            self.redirect(self._address(), status=303)
+
+    def _press(self) -> None:
+        request = actions.Request(self._author(), presses.VIA, self._field("token"))
+        if job := self.get_body_argument("job", "", strip=False):
+            presses.run_now(request, job)
+        elif self._field("press") == presses.PREVIEW:
+            presses.preview(request)
+        elif self._field("press") == presses.TEST_ALERT:
+            presses.send_test_alert(request, self._field("title"), self._field("severity"))
+        else:
+            raise actions.Refused("there is no such button")
+
+    async def _show(self, refusal: str = "", token: str = "") -> None:
+        search = self.get_query_argument("search", "")
         self.render(
             _PAGE,
-            jobs={name: self.capp.tasks[name].job for name in self._jobs()},
-            presses=list(self._presses),
+            **await _in_a_thread(lambda: _facts(search)),
+            address=self._address(),
+            search=search,
+            refusal=refusal,
+            token=token or uuid.uuid4().hex,
+            title=self.get_body_argument("title", "A test alert from Flower"),
+            severity=self._field("severity"),
             read_only=self.application.options.read_only,
         )
 
-    @web.authenticated
-    def post(self) -> None:
-        if self.application.options.read_only:
-            raise web.HTTPError(403, "Flower is read-only.")
-        if sum(one.pending for one in self._presses) == _REMEMBERED:
-            raise web.HTTPError(429, "Too many presses are waiting. Is a worker running?")
-        name = self.get_body_argument("task")
-        keywords = self._keywords(name)
-        self._presses.appendleft(press(self.capp.tasks[name], keywords))
-        self.redirect(self.reverse_url("onebeat"), status=303)
+    def _field(self, name: str) -> str:
+        return str(self.get_body_argument(name, ""))
 
-    def _keywords(self, name: str) -> dict[str, Any]:
-        if name in self._jobs():
-            return {"force": True}  # Beat has usually run this window already.
-        if name == "reconcile.preview":
-            return {}
-        if name != "alerts.dispatch":
-            raise web.HTTPError(400, "There is no button for this task.")
-        try:
-            severity = severities.read(self.get_body_argument("severity"))
-        except ValueError as error:
-            raise web.HTTPError(400, "%s", error) from None
-        title = self.get_body_argument("title", "")
-        # The shortest window, so that every press is sent.
-        alert = {"kind": "test_alert", "subject": "flower", "window": 0.001}
-        return alert | {"title": title, "severity": severity}
+    def _address(self) -> str:
+        query = self.request.query
+        return str(self.reverse_url("onebeat")) + (f"?{query}" if query else "")
 
-    def _jobs(self) -> list[str]:
-        """Reconcile and the checks. The user's own tasks may not be safe to force."""
-        return sorted(
-            name
-            for name, task in self.capp.tasks.items()
-            if name.startswith(("reconcile.", "checks.")) and getattr(task, "job", None)
-        )
+    def _author(self) -> str:
+        """Flower's `current_user` is a name only under OAuth."""
+        if isinstance(self.current_user, str):
+            return self.current_user
+        if self.application.options.basic_auth:
+            login = base64.b64decode(self.request.headers["Authorization"].split()[1])
+            return login.decode().partition(":")[0]
+        return ""
 
     def _is_local(self) -> bool:
         """The host name counts too: another site can point a name of its own at 127.0.0.1."""
         options = self.application.options
         bound_here = bool(options.unix_socket) or _is_loopback(options.address)
         return bound_here and _is_loopback(self.request.host_name)
+
+
+async def _in_a_thread(work: Callable[[], T]) -> T:
+    return await asyncio.get_running_loop().run_in_executor(_threads, work)
+
+
+def _facts(search: str) -> dict[str, Any]:
+    """What the page shows. A part that cannot be known is None, and `problems` says why."""
+    problems: list[str] = []
+    facts = dict.fromkeys(("has_reconcile", "jobs", "outcomes"))
+
+    @contextlib.contextmanager
+    def noting() -> Iterator[None]:
+        try:
+            yield
+        except Unavailable as error:
+            problems.append(describe(error))
+        except SettingsError as error:
+            problems.append(f"Flower's settings have a mistake: {describe(error)}")
+
+    with noting():
+        current = runtime.current()
+        current.require_stores()
+        with noting():
+            problems += missing_roles(answers.replicas(current), current.settings)
+        obstacles = problems.copy()
+        with noting():
+            hosting.jobs(current.settings)
+            facts["has_reconcile"] = current.settings.reconcile is not None
+        with noting():
+            facts["jobs"] = current.part(Scheduled).find(search, _JOBS_SHOWN)
+        with noting():
+            facts["outcomes"] = outcomes.latest(current, _PRESSES_SHOWN + 1, obstacles)
+    return facts | {"problems": list(dict.fromkeys(problems)), "shown": _PRESSES_SHOWN}
 
 
 def _is_loopback(host: str) -> bool:
