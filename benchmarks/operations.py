@@ -1,4 +1,4 @@
-"""What an operator waits for: each command's start, the answers on a large ledger, and pruning."""
+"""What an operator waits for: commands, answers and pages on a large ledger, and pruning."""
 
 import statistics
 import tempfile
@@ -13,6 +13,7 @@ from alerts.alert import key_of
 from alerts.store import retention
 from benchmarks.figures import Figure
 from onebeat import http, runtime
+from onebeat.jobs.schedules import Interval
 from onebeat_ops import answers
 from tests.rig import PostgresServer, Receiver, RedisServer, Site, free_port, is_listening
 
@@ -25,6 +26,7 @@ _COMMANDS = [
     ("status",),
     ("why", "low_credits", "--subject", "1"),
     ("history",),
+    ("report",),
     ("silence", "list"),
     ("retry",),
     ("doctor",),
@@ -48,7 +50,9 @@ def measure(quick: bool) -> list[Figure]:
                 if ledger == "SQLite":
                     figures += _starts(site, 3 if quick else 7)
                 fill(runtime.current(), size)
-                figures += _answers(site, f"{size:,} alerts on {ledger}")
+                fill_entries(runtime.current(), size)
+                figures += _answers(f"{size:,} alerts on {ledger}")
+                figures += _pages(site, size, f"{size:,} alerts and entries on {ledger}")
                 figures.append(_pruning(ledger))
         return figures
 
@@ -92,7 +96,36 @@ def fill(current: runtime.Runtime, size: int) -> None:
             case when state = 'failed' then true end from made""",
         "drop table made",
     ]
+    _execute(current, statements)
 
+
+def fill_entries(current: runtime.Runtime, size: int) -> None:
+    """Daily stored entries. A tenth have run in the last hour, and of those one in 100 failed."""
+    now, schedule = time.time(), Interval(86400).text
+    numbered = f"""
+        with recursive n(i) as (select 1 union all select i + 1 from n where i < {size})
+        select i, 'sync-' || (10000000 + i) as name, {now - 3600} + i * {3600 / size} as at,
+            case when i % 1000 = 0 then 'failed' else 'ran' end as outcome
+        from n"""
+    statements = [
+        f"create temporary table made as {numbered}",
+        f"""insert into onebeat_entries (name, source, task, schedule, call, next_due, unreported,
+            held, changed_at)
+        select name, 'stored', 'crm.sync', '{schedule}', '[[], {{}}, {{}}]', at + 86400, 0, false,
+            at from made""",
+        f"""insert into onebeat_jobs (name, task, schedule, mode, entry, since, seen_at, paused,
+            due, start, started_at, alive_until, outcome, failures, source)
+        select name, 'crm.sync', '{schedule}', 'plain', name, at, at, false, at, at, at, at,
+            outcome, case when outcome = 'failed' then 1 else 0 end, 'stored'
+        from made where i % 10 = 0""",
+        """insert into onebeat_runs (job, started_at, token, due, start, replica, outcome, ended_at)
+        select name, at, 't', at, at, 'replica-1', outcome, at + 1 from made where i % 10 = 0""",
+        "drop table made",
+    ]
+    _execute(current, statements)
+
+
+def _execute(current: runtime.Runtime, statements: list[str]) -> None:
     def work(db: sa.Connection) -> None:
         for statement in statements:
             db.execute(sa.text(statement.replace(":", r"\:")))
@@ -110,15 +143,8 @@ def _starts(site: Site, times: int) -> Iterator[Figure]:
         yield Figure(f"`onebeat {command[0]}`, start to exit", "ms", took, goal=500)
 
 
-def _answers(site: Site, ledger: str) -> Iterator[Figure]:
-    current, port = runtime.current(), free_port()
-    server = site.spawn("onebeat", "serve", "--port", port, env={"ONEBEAT_TOKEN": _TOKEN})
-    server.wait_until(lambda: is_listening(port))
-
-    def page() -> None:
-        headers = {"Authorization": f"Bearer {_TOKEN}"}
-        reply = http.request("GET", f"http://127.0.0.1:{port}/", headers=headers, timeout=60)
-        assert reply.status == 200 and b"needs a look" in reply.body
+def _answers(ledger: str) -> Iterator[Figure]:
+    current = runtime.current()
 
     def status() -> None:
         assert answers.status(current, 20).ledger.up
@@ -129,7 +155,6 @@ def _answers(site: Site, ledger: str) -> Iterator[Figure]:
     asked: dict[str, Callable[[], object]] = {
         "why": why,
         "status": status,
-        "The status page": page,
         "history": partial(answers.history, current),
         "history of a common kind": partial(answers.history, current, "low_credits"),
         "history of a rare kind": partial(answers.history, current, "service_down"),
@@ -137,6 +162,41 @@ def _answers(site: Site, ledger: str) -> Iterator[Figure]:
     }
     for work, ask in asked.items():
         yield Figure(f"{work}, {ledger}", "ms", _median_ms(ask, 7), goal=200)
+
+
+def _pages(site: Site, size: int, ledger: str) -> Iterator[Figure]:
+    """Each is fetched from a real server, and must hold what it was asked for."""
+    port, headers = free_port(), {"Authorization": f"Bearer {_TOKEN}"}
+    server = site.spawn("onebeat", "serve", "--port", port, env={"ONEBEAT_TOKEN": _TOKEN})
+    server.wait_until(lambda: is_listening(port))
+    second = answers.search(runtime.current(), answers.Search()).after
+    last_entry = f"sync-{10_000_000 + size}"
+
+    def fetch(path: str, expected: str) -> None:
+        reply = http.request("GET", f"http://127.0.0.1:{port}{path}", headers=headers, timeout=60)
+        assert reply.status == 200 and expected.encode() in reply.body, path
+
+    for name, path, expected in [
+        ("The overview", "/", "needs a look"),
+        ("Incidents", "/incidents", "needs a look"),
+        ("Incidents, a later page", f"/incidents?after={second}", "needs a look"),
+        ("Incidents of a rare kind", "/incidents?kind=service_down", "service_down"),
+        ("Incidents, a search with no match", "/incidents?q=nowhere", "Search further"),
+        ("Closed incidents, with none", "/incidents?state=closed", "Search further"),
+        ("An incident", "/incidents/a1000001000", "Builder 1000 needs"),
+        ("Jobs", "/jobs", "sync-10000001"),
+        ("Jobs, a search for the last", f"/jobs?q={last_entry}", f"job-{last_entry}"),
+        ("Jobs in trouble", "/jobs?state=trouble", "sync-10001000"),
+        ("A job", f"/job?name={last_entry}", "How long each run took"),
+        ("Failed deliveries", "/deliveries", "needs a look"),
+        ("Waiting deliveries", "/deliveries?state=waiting", "needs a look"),
+        ("Silences", "/silences", "New silence"),
+        ("A silence's preview", "/silences/new?kind=low_credits", "needs a look"),
+        ("The report", "/report", "low_credits"),
+        ("Activity", "/activity", "Activity"),
+    ]:
+        took = _median_ms(partial(fetch, path, expected), 5)
+        yield Figure(f"Page: {name}, {ledger}", "ms", took, goal=200)
     server.stop()
 
 

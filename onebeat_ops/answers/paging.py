@@ -14,7 +14,7 @@ from onebeat.ledger.schema import Row
 T = TypeVar("T")
 Condition = sa.ColumnElement[bool]
 
-MOST_SCANNED = 10_000
+MOST_SCANNED = 5_000
 _MOST_WORDS = 8
 
 

@@ -10,6 +10,7 @@ from typing import Any
 import sqlalchemy as sa
 
 from alerts.store.tables import alerts, incidents
+from onebeat.jobs import records
 from onebeat.jobs.tables import runs
 from onebeat.ledger import Ledger
 from onebeat.ledger.schema import Row
@@ -120,7 +121,7 @@ def _tallies(bucket: int) -> "sa.Select[*tuple[Any, ...]]":
     """A group's own messages are left out: its members are counted."""
     own = alerts.c
     is_alert = (own.event == "firing") & (own.reason != "route")
-    # A cast rounds on PostgreSQL and truncates on SQLite. The division of integers is the same.
+    # The cast rounds on PostgreSQL and truncates on SQLite, which moves an edge by half a second.
     place = (sa.cast(own.accepted_at, sa.BigInteger) // bucket).label("place")
     return (
         sa.select(
@@ -172,8 +173,10 @@ def _jobs(ledger: Ledger, spans: Sequence[tuple[float, float]]) -> list[JobFigur
     if len(spans) == 1:
         query = query.having(failures > 0)
     sums: dict[str, tuple[int, int, float]] = {}
-    for name, ran, failed, at in _rows(ledger, query, runs.c.started_at, spans):
+    for name, ran, wrong, at in _rows(ledger, query, runs.c.started_at, spans):
         before = sums.get(name, (0, 0, 0.0))
-        sums[name] = before[0] + ran, before[1] + failed, max(before[2], at or 0)
-    found = [JobFigures(name, *its) for name, its in sums.items() if its[1]]
+        sums[name] = before[0] + ran, before[1] + wrong, max(before[2], at or 0)
+    failed = {name: its for name, its in sums.items() if its[1]}
+    known = ledger.read(lambda db: records.read(db, failed))
+    found = [JobFigures(known[n].shown if n in known else n, *its) for n, its in failed.items()]
     return sorted(found, key=lambda each: (-each.failures, each.job))

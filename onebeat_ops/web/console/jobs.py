@@ -84,11 +84,13 @@ def approval() -> str:
 
 
 def _troubled(db: sa.Connection, now: float, text: str, start: str) -> Page[JobStatus]:
-    words = text.lower().split()
+    words, some = text.lower().split(), report.jobs(db, now, _MOST_TROUBLED)
+    troubled = [job for job in some if job.state not in report.WELL]
     found = [
         job
-        for job in report.jobs(db, now, _MOST_TROUBLED)
-        if job.state not in report.WELL and job.name >= start
-        if all(word in f"{job.name} {job.task} {job.entry}".lower() for word in words)
+        for job in troubled
+        if job.name >= start and all(word in f"{job.name} {job.task}".lower() for word in words)
     ]
-    return Page(found[:PAGE], found[PAGE].name if found[PAGE:] else None)
+    if found[PAGE:]:
+        return Page(found[:PAGE], found[PAGE].name)
+    return Page(found, is_cut=len(troubled) == _MOST_TROUBLED)
