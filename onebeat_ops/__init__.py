@@ -1,1 +1,1 @@
-"""What operators use: the command line, the status page, Flower's buttons and the demo."""
+"""What operators use: the command line, the console, Flower's buttons and the demo."""

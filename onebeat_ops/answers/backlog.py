@@ -90,15 +90,17 @@ def undelivered(
     """The deliveries in one of `STATES`, by channel. Raises ValueError for a bad `after`."""
     own = deliveries.c
     words = mentions(text, *alerts.c["title", "kind", "subject"])
-    wanted = [holds_of(alerts.c.id == own.alert_id, words)] if words else []
 
     def work(db: sa.Connection) -> Page[Undelivered]:
+        wanted = [holds_of(alerts.c.id == own.alert_id, words)] if words else []
         if state == "held":
             mine = [own.channel == channel] if channel else []
             page = scan(db, {"": HELD}, own["held_by", "key", "id"], wanted + mine, after, limit)
         else:
             which, order = (STILL_OWED, _BY_FAILURE) if state == "failed" else (PENDING, _BY_DUE)
             names = _failed_channels(db) if state == "failed" else troubles.waiting_channels(db)
+            if words and state == "failed":  # Whether one is owed costs more to ask than its words.
+                which, wanted = FAILED, [sa.case((wanted[0], STILL_OWED), else_=sa.false())]
             parts = {n: which & (own.channel == n) for n in names if channel in ("", n)}
             page = scan(db, parts, order, wanted, after, limit)
         return Page(_undelivered(db, page.rows), page.after, page.is_cut)

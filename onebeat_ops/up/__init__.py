@@ -30,7 +30,7 @@ Examples:
     help="Stop this long after starting. Without it, run until Ctrl-C.",
 )
 def up(demo: bool, replicas: int, seconds: float | None) -> None:
-    """Run replicas, the status page and Flower on this machine.
+    """Run replicas, the console and Flower on this machine.
 
     Where the settings name none, it starts a private Redis, keeps the ledger in SQLite under
     .onebeat/, and prints alerts.

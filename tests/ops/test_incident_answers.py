@@ -138,6 +138,9 @@ def test_paging_and_search_reach_every_incident_and_failed_delivery(current, mon
     assert answers.search(current, Search(text="job_stuck")).is_cut
     failed = subjects(lambda at: answers.undelivered(current, "failed", after=at, limit=7))
     assert failed == [str(n) for n in range(192, 0, -10)]
+    alerts.resolve("low_credits", 122)
+    with_12 = subjects(lambda at: answers.undelivered(current, "failed", text="12", after=at))
+    assert with_12 == ["112", "12"]
     with pytest.raises(ValueError, match="names no page"):
         answers.search(current, Search(), "nonsense")
 
