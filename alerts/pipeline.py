@@ -25,7 +25,6 @@ if TYPE_CHECKING:
 SourceOf = Callable[[str], Source | None]
 
 BATCH = 500
-_LEASE = 5.0
 # Long enough for the holder of a lease to give up on the ledger and use the fallback store.
 _WAIT_FOR_HOLDER = 2.0
 
@@ -152,7 +151,7 @@ class Pipeline:
                 asking.append(raised)
                 wanted.append((raised.key, raised.level, raised.times))
         try:
-            answers = self._take(wanted, owner, _LEASE, self._tally) if wanted else []
+            answers = self._take(wanted, owner, policy.CLAIM_LEASE, self._tally) if wanted else []
         except Unavailable:
             now, asks_ledger = self._redis.now(), standing or not self._redis.configured
             for raised in asking:

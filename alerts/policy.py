@@ -14,6 +14,7 @@ from alerts.message import Message
 from alerts.silences import Silence
 from onebeat.settings.model import Conditions, Settings
 
+CLAIM_LEASE = 5.0
 RETRY_FOR = 24 * 3600.0
 FREED = -1
 """The level of a window whose alert reached nobody. Any repeat is more severe, and passes."""

@@ -26,7 +26,7 @@ from alerts.alert import P0, Outcome
 from alerts.delivery import mirror
 from alerts.delivery.dispatcher import Dispatcher
 from alerts.delivery.notifier import Notifier
-from alerts.policy import Claim, Draft
+from alerts.policy import CLAIM_LEASE, Claim, Draft
 from alerts.store import admission, deliveries, forwarding, resolution
 from alerts.store.admission import Verdict
 from onebeat import threads
@@ -57,10 +57,12 @@ class Fallback:
 
     def accept(self, drafts: Sequence[Draft], owner: str) -> dict[str, Outcome]:
         """An alert counts as accepted once Redis has a copy, or its channels have taken it."""
-        now = self._redis.fresh_now()
-        drafts = [_local(draft, now) for draft in drafts]
         try:
             store, dispatcher = self._open()
+            store.migrate()
+            self._renew_leases(drafts, owner)
+            now = self._redis.fresh_now()
+            drafts = [_local(draft, now) for draft in drafts]
             verdicts = admission.write(store, lambda db: admission.accept(db, drafts), DEADLINE)
         except Unavailable as error:
             return {d.key: _failed(d, f"the fallback store is down too ({error})") for d in drafts}
@@ -154,6 +156,12 @@ class Fallback:
             store, dispatcher = self._opened
             dispatcher.close()
             store.close()
+
+    def _renew_leases(self, drafts: Sequence[Draft], owner: str) -> None:
+        """They may have lapsed while the ledger hung and this store was made."""
+        with contextlib.suppress(Unavailable):
+            if mine := [(d.key, d.level, 0) for d in drafts if d.claim is Claim.GRANTED]:
+                Claims(self._redis, "alert").take(mine, owner, CLAIM_LEASE)
 
     def _open(self) -> tuple[Ledger, Dispatcher]:
         with self._lock:

@@ -7,6 +7,7 @@ import time
 import pytest
 
 import alerts
+from alerts import policy
 from onebeat import runtime
 from tests.alerts.stories import story
 from tests.rig import SLACK, Answer, holds_for, wait_for
@@ -37,6 +38,14 @@ def test_with_the_ledger_down_redis_deduplicates(
     wait_for(lambda: runtime.current().ledger.up and states() == ["delivered"], what="the record")
     assert sql("select id, reason from onebeat_alerts") == [(first.id, "ledger_down")]
     assert len(receiver.requests) == 1
+
+
+def test_a_claim_that_lapses_while_the_ledger_hangs_still_holds_repeats(
+    cut_site, postgres_proxy, monkeypatch
+):
+    monkeypatch.setattr(policy, "CLAIM_LEASE", 1)
+    postgres_proxy.hang()
+    assert [alerts.send("low_credits", 1).status for _ in range(2)] == ["accepted", "duplicate"]
 
 
 def test_a_locked_sqlite_ledger_fails_open(site, database_url, receiver):
