@@ -40,7 +40,8 @@ class Group(NamedTuple):
     steps: int = 0
     """The escalation steps that have been taken."""
     acked_until: float = 0
-    was_acked: bool = False
+    acked_by: str | None = None
+    """Set until reminders and escalation have started afresh."""
     due_at: float | None = None
 
 
@@ -86,7 +87,8 @@ def step(group: Group, members: Sequence[Member], muted: Collection[str], now: f
         due.append(news_at)
     elif news:
         named, event = [*audible, *missed], "update" if group.since else "firing"
-        level = max(group.level if group.since else 0, *(m.incident.level for m in named))
+        # What is already over is still told, but it is no reason to wake anyone.
+        level = max([group.level if group.since else 0, *(m.incident.level for m in audible)])
         group = group._replace(level=level, since=group.since or now, sent_at=now)
         sends.append(Send(event, group.route.channels, level, named))
         told = {member.incident.id for member in news}
@@ -122,7 +124,7 @@ def compose(group: Group, send: Send, now: float) -> Message:
     subject = text.fit(", ".join(f"{k}={v}" for k, v in group.values.items() if v), text.SUBJECT)
     news = replace(news, key=group.key, subject=subject)
     if len(messages) == 1:
-        return news
+        return news if worst.incident.is_open(now) else replace(news, note="over")
     kinds = ", ".join(sorted({message.kind for message in messages}))
     where = ", ".join(v for k, v in group.values.items() if v and k not in ("kind", "severity"))
     lines = [
@@ -155,8 +157,8 @@ def _follow_up(
     route, sends = group.route, []
     if group.acked_until > now:
         return group, [], group.acked_until
-    if group.was_acked:  # The acknowledgement has lapsed, or the incident has got worse.
-        group = group._replace(since=now, reminded_at=now, steps=0, was_acked=False)
+    if group.acked_by:  # The acknowledgement has lapsed, or the incident has got worse.
+        group = group._replace(since=now, reminded_at=now, steps=0, acked_by=None)
 
     def remind_at() -> float:
         return max(group.sent_at or 0, group.reminded_at) + (route.remind or math.inf)

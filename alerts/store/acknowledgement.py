@@ -6,7 +6,7 @@ import sqlalchemy as sa
 
 from alerts import incidents as rules
 from alerts.alert import Outcome
-from alerts.store import admission, groups, incidents, news
+from alerts.store import admission, groups, incidents, news, tables
 from alerts.store.tables import incidents as table
 from alerts.store.tables import members
 from onebeat.ledger.prepared import among, listed
@@ -20,7 +20,10 @@ def acknowledge(
     now: float,
     replica: str,
 ) -> dict[str, Outcome]:
-    """People got one message for a group, so taking one member takes all that are open."""
+    """People got one message for a group, so taking one member takes the others that are open.
+
+    A member that is more severe than the group has been is left, since nobody has heard of it yet.
+    """
     everyone = sorted({*keys, *_fellows(db, keys, now)})
     admission.lock_windows(db, everyone)
     latest = incidents.latest(db, everyone)
@@ -30,8 +33,7 @@ def acknowledge(
         if incident.is_open(now) and not incident.is_acknowledged(now)
     ]
     incidents.save(db, taken)
-    until = now + rules.ACKNOWLEDGEMENT_LASTS
-    theirs = groups.wake(db, [incident.id for incident in taken], acked_until=until, was_acked=True)
+    theirs = groups.acknowledge(db, groups.wake(db, [each.id for each in taken]), by, now)
     told = [*(incident.key for incident in taken), *theirs]
     ids = news.tell_acknowledged(db, told, by, takers, now, replica)
 
@@ -48,6 +50,10 @@ def acknowledge(
 def _fellows(db: sa.Connection, keys: Sequence[str], now: float) -> Sequence[str]:
     ids = [each.id for each in incidents.latest(db, keys, lock=False).values() if each.is_open(now)]
     theirs = sa.select(members.c.group_key).where(among(members.c.incident_id, "ids"))
-    named = members.c.group_key.in_(theirs.correlate(None)), members.c.new_since.is_(None)
-    query = sa.select(table.c.key).where(table.c.id == members.c.incident_id, *named)
+    query = sa.select(table.c.key).where(
+        members.c.group_key.in_(theirs.correlate(None)),
+        table.c.id == members.c.incident_id,
+        tables.groups.c.key == members.c.group_key,
+        table.c.level <= tables.groups.c.level,
+    )
     return db.scalars(query, {"ids": listed(ids)}).all()

@@ -125,11 +125,16 @@ def _duplicate(
 
 
 def _save_accepted(db: sa.Connection, accepted: Sequence[_Accepted], now: float) -> None:
-    after = [each.incident for each in accepted]
+    joining = [(group, e.incident, e.draft.level) for e in accepted for group in e.draft.groups]
+    taken, after = groups.join(db, joining, now), []
+    for each in accepted:
+        incident = each.incident
+        if incident.id in taken and not incident.is_acknowledged(now):
+            by, until = taken[incident.id]
+            incident = rules.acknowledged(incident, by, now)._replace(acked_until=until)
+        after.append(incident)
     new = [incident for incident in after if incident.id == incident.alert_id]
     incidents.save(db, [incident for incident in after if incident.id != incident.alert_id], new)
-    joining = [(group, e.incident, e.draft.level) for e in accepted for group in e.draft.groups]
-    groups.join(db, joining, now)
     if p0_keys := [each.draft.key for each in accepted if each.draft.level == P0]:
         _HURRY.run(db, {"keys": listed(p0_keys)})
     messages.enqueue(db, [each.outgoing for each in accepted])

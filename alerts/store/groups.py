@@ -13,7 +13,7 @@ import sqlalchemy as sa
 from alerts import groups as rules
 from alerts.alert import P0, key_of
 from alerts.groups import Group, Member, Membership
-from alerts.incidents import Incident
+from alerts.incidents import ACKNOWLEDGEMENT_LASTS, Incident
 from alerts.store import incidents as stored
 from alerts.store import messages, news
 from alerts.store.messages import Outgoing
@@ -30,14 +30,22 @@ _LOCK_THEIRS = Prepared(
     .order_by(groups.c.key)
     .with_for_update()
 )
+_TAKEN = Prepared(
+    sa.select(*groups.c["key", "acked_by", "acked_until"]).where(
+        among(groups.c.key, "keys"), groups.c.acked_until > sa.bindparam("now")
+    )
+)
 
 
 def join(
     db: sa.Connection, joining: Sequence[tuple[Membership, Incident, int]], now: float
-) -> None:
-    """Add each incident to a group, after an alert at the given level."""
+) -> dict[str, tuple[str, float]]:
+    """Add each incident to a group, after an alert at the given level.
+
+    Returns, for each incident that has joined an acknowledged group, who has it and until when.
+    """
     rows: dict[str, dict[str, Any]] = {}
-    joined, worst = [], defaultdict[str, int](int)
+    joined, worst = list[dict[str, Any]](), defaultdict[str, int](int)
     for (route, values), incident, level in joining:
         key, is_alone = key_for(route, values, incident.id), values is None
         worst[key] = max(worst[key], level)
@@ -49,7 +57,7 @@ def join(
             | {"new_since": None if is_alone else now}
         )
     if not rows:
-        return
+        return {}
     insert = upsert(db.dialect.name, groups)
     old, new = groups.c, insert.excluded
     is_worse = (new.level > old.level) | (new.level == P0)
@@ -67,17 +75,37 @@ def join(
     db.execute(
         insert.on_conflict_do_update(index_elements=list(members.primary_key), set_=again), joined
     )
+    taken = {row.key: row for row in _TAKEN.rows(db, {"keys": listed(list(rows)), "now": now})}
+    return {
+        each["incident_id"]: (row.acked_by, row.acked_until)
+        for each in joined
+        if (row := taken.get(each["group_key"]))
+    }
 
 
-def wake(db: sa.Connection, incident_ids: Collection[str], **changes: object) -> list[str]:
+def wake(db: sa.Connection, incident_ids: Collection[str]) -> list[str]:
     """Have the groups of these incidents looked at now. Returns their keys, locked."""
     if not incident_ids:
         return []
     keys = [row.key for row in _LOCK_THEIRS.rows(db, {"ids": listed(list(incident_ids))})]
     if keys:
-        change = groups.update().where(among(groups.c.key, "keys")).values(due_at=0, **changes)
+        change = groups.update().where(among(groups.c.key, "keys")).values(due_at=0)
         db.execute(change, {"keys": listed(keys)})
     return keys
+
+
+def acknowledge(db: sa.Connection, keys: Sequence[str], by: str, now: float) -> list[str]:
+    """Take those of these groups that have no unanswered member left. Returns their keys."""
+    unanswered = sa.exists().where(
+        members.c.group_key == groups.c.key,
+        incidents.c.id == members.c.incident_id,
+        incidents.c.ending.is_(None),
+        incidents.c.ends_at > now,
+        incidents.c.acked_until <= now,
+    )
+    take = groups.update().where(among(groups.c.key, "keys"), ~unanswered).returning(groups.c.key)
+    take = take.values(acked_by=by, acked_until=now + ACKNOWLEDGEMENT_LASTS)
+    return list(db.scalars(take, {"keys": listed(keys)})) if keys else []
 
 
 def due(db: sa.Connection, limit: int, now: float) -> list[str]:

@@ -69,7 +69,7 @@ groups = sa.Table(
     sa.Column("reminded_at", Time, nullable=False),
     sa.Column("steps", sa.Integer, nullable=False),
     sa.Column("acked_until", Time, nullable=False),
-    sa.Column("was_acked", sa.Boolean, nullable=False),
+    sa.Column("acked_by", sa.Text),
     sa.Column("due_at", Time),
     sa.Index("onebeat_groups_due", "due_at"),
 )

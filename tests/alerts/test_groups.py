@@ -65,6 +65,7 @@ def test_a_brief_member_is_still_named_and_a_silenced_one_is_not(site, receiver)
         alerts.resolve("down", subject)
     wait_for(lambda: events(receiver) == ["firing", "resolved"])
     assert receiver.alerts()[0]["body"] == "[P1] a is down (over)\n[P1] b is down (over)"
+    assert receiver.alerts()[0]["severity"] == "P3"
 
 
 def test_a_group_escalates_once_and_is_acknowledged_through_any_member(site, receiver, second):
@@ -84,6 +85,19 @@ def test_a_group_escalates_once_and_is_acknowledged_through_any_member(site, rec
         lambda: events(receiver)[before:] == ["update"], 1.5, "the new member to be taken too"
     )
     assert events(second).count("escalation") == 1
+    assert incident("down", 5).acked_by == "Ana"
+
+
+def test_a_member_that_is_worse_than_its_group_needs_an_answer_of_its_own(
+    any_site, receiver, second
+):
+    any_site.configure(ROUTE.format("ops").replace("0.5s", "3s"))
+    any_site.configure('escalate = [{ after = "0.5s", channels = "second" }]')
+    any_site.activate()
+    down("ab", severity="P2"), down("c")
+    alerts.ack("down", "a", by="on-call")
+    assert [incident("down", each).acked_by for each in "abc"] == ["on-call", "on-call", None]
+    wait_for(lambda: "escalation" in events(second))
 
 
 def test_with_the_ledger_down_a_grouped_alert_goes_by_itself(site, receiver):

@@ -133,7 +133,7 @@ def test_a_group_names_every_member_and_keeps_its_times(members_lives, acked_at,
                 ]  # fmt: skip
                 group = group._replace(due_at=now)
         if now == acked_at and group:
-            group = group._replace(acked_until=now + DAY, was_acked=True, due_at=now)
+            group = group._replace(acked_until=now + DAY, acked_by="on-call", due_at=now)
             log.append((now, "ack", set()))
         if group and group.due_at <= now:
             muted = {m.incident.id for m in members if is_muted(now)}

@@ -8,11 +8,11 @@ from urllib.parse import urlencode
 from zoneinfo import ZoneInfo
 
 import pytest
+from alerts.maintenance.claims import count_repeats
 from playwright.sync_api import expect
 
 import alerts
 from alerts import Alert
-from alerts.maintenance.claims import count_repeats
 from benchmarks.operations import fill
 from onebeat import jobs, runtime
 from onebeat.jobs.schedules import Interval

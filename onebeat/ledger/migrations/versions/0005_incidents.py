@@ -84,7 +84,7 @@ def upgrade() -> None:
         sa.Column("reminded_at", sa.Double, nullable=False),
         sa.Column("steps", sa.Integer, nullable=False),
         sa.Column("acked_until", sa.Double, nullable=False),
-        sa.Column("was_acked", sa.Boolean, nullable=False),
+        sa.Column("acked_by", sa.Text),
         sa.Column("due_at", sa.Double),
         sa.Index("onebeat_groups_due", "due_at"),
     )
