@@ -14,7 +14,7 @@ from celery import beat
 from onebeat import runtime, threads
 from onebeat.broker import Publisher
 from onebeat.errors import Unavailable, exit_on_mistake
-from onebeat.jobs import entries, sightings
+from onebeat.jobs import django_beat, entries, sightings
 from onebeat.jobs.agenda import POLL
 from onebeat.jobs.app_schedule import AppSchedule
 from onebeat.jobs.follow_up import FollowUp
@@ -77,7 +77,8 @@ class _Beat:
         current = runtime.current()
         current.part(Presence).announce("beat")
         self._outbox = outbox = Outbox(scheduler, current.part(Stores), Publisher(current))
-        self.sources: list[Source] = [AppSchedule(outbox, scheduled), StoredSchedule(outbox)]
+        rows = django_beat.sources(outbox, scheduler.schedule)
+        self.sources: list[Source] = [AppSchedule(outbox, scheduled), StoredSchedule(outbox), *rows]
         self._follow_up = FollowUp(outbox, self.sources)
         self._closed = threading.Event()
         self._passing, self._following_up = threading.Lock(), threading.Lock()
