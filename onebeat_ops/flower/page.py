@@ -90,7 +90,7 @@ class Buttons(BaseHandler):  # type: ignore[misc]
             # With the same token, pressing again cannot do it a second time.
             await self._show(str(error), self._field("token"))
         else:
-            self.redirect(self._address(), status=303)
+            self.redirect(f"{self._address()}#outcomes", status=303)
 
     def _press(self) -> None:
         request = actions.Request(self._author(), presses.VIA, self._field("token"))

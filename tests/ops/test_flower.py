@@ -213,7 +213,11 @@ def test_the_buttons_need_the_login_and_refuse_other_sites(site):
     assert post(severity="P9") == post(token="") == 400
     assert "frame-ancestors 'none'" in ask("GET", url, LOGIN).headers["Content-Security-Policy"]
     assert b"<article" not in ask("GET", url, LOGIN).data
-    assert post() == 303
+
+    assert {post(token=number) for number in range(21)} == {303}
+    listed = ask("GET", url, LOGIN).data
+    assert listed.count(b"<article") == 20
+    assert b"Only the latest 20 presses" in listed
 
 
 def test_without_a_login_flower_stays_on_loopback_even_with_bad_settings(site, shop):
