@@ -21,6 +21,8 @@ class Stage(contextlib.ExitStack):
         self._folder, self._postgres_url, self._systems = folder, postgres_url, systems
         self.sites: dict[str, Site] = {}
         self.faults: list[Fault] = []
+        self.task_renames: list[tuple[float, float]] = []
+        """When the deploys that renamed the tasks began and ended."""
         self.revived: dict[str, int] = defaultdict(int)
         """How many of each system's processes ended of themselves, and were started again."""
         self._processes: dict[str, dict[str, Process]] = defaultdict(dict)
@@ -47,9 +49,11 @@ class Stage(contextlib.ExitStack):
 
     def inflict(self, target: str, what: str, lasts: float) -> None:
         if target == "deploy":  # One replica after the other, beat first.
-            self._version += 1
+            self._version, began = self._version + 1, time.time()
             for name in (BEATS[0], WORKERS[0], BEATS[1], WORKERS[1]):
                 self._restart(name, "deployed", 0)
+            if self._version % 3 == 2:
+                self.task_renames.append((began, time.time()))
         elif target in self._locks:
             self._restart(target, what, lasts)
         else:

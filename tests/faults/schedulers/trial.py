@@ -95,5 +95,13 @@ def _judge(stage: Stage, began: float, ended: float) -> Result:
                 safe, unsafe = f"safe-{period}", f"unsafe-{period}"
                 of = {job: [run for _, run in starts if run.job == job] for job in (safe, unsafe)}
                 result.windows[safe] = job_checker.check_safe(safe, of[safe], period, log, *span)
+                # During a rename, no live worker may have the task that the live beat publishes.
+                result.windows[safe].missed = [
+                    (job, due)
+                    for job, due in result.windows[safe].missed
+                    if not any(
+                        start < due + period and due < end for start, end in stage.task_renames
+                    )
+                ]
                 result.windows[unsafe] = job_checker.check_unsafe(of[unsafe], period, *span, log)
     return result
