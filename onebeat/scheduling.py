@@ -1,7 +1,7 @@
 """Scheduling at run time, from any process that has the settings. Only the ledger is needed."""
 
 import time
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from datetime import datetime, tzinfo
 from functools import cache, partial
 from typing import Any
@@ -13,23 +13,10 @@ from onebeat.batches import batched
 from onebeat.jobs import stored, stored_edits
 from onebeat.jobs.new_entry import Duration, Entry, checked_name
 from onebeat.jobs.stored import Row
-from onebeat.jobs.tables import jobs
-from onebeat.ledger.prepared import Prepared, among, listed
 
 __all__ = ["Entry", "schedule", "schedule_many", "unschedule"]
 
 _BATCH = 1000
-_entries = stored.table.c
-_OF_OTHERS = Prepared(
-    sa.union_all(
-        sa.select(_entries.name, _entries.source).where(
-            among(_entries.name, "names"), _entries.source != stored.STORED, stored.PRESENT
-        ),
-        sa.select(jobs.c.name, jobs.c.source).where(
-            among(jobs.c.name, "names"), jobs.c.listed_at.is_not(None)
-        ),
-    )
-)
 
 
 def schedule(
@@ -65,31 +52,33 @@ def schedule_many(entries: Iterable[Entry]) -> int:
         if not isinstance(entry, Entry):
             raise ValueError(f"schedule_many takes Entry objects, not a {type(entry).__name__}")
         by_name[entry.name] = entry.row
-    store(list(by_name.values()))
-    return len(by_name)
+    _refuse_names_of_others(by_name)
+    return sum(store(list(by_name.values())))
 
 
 def unschedule(name: str) -> bool:
     """Remove the entry, and return whether there was one. A run that is already due still runs."""
     current, names = runtime.current(), [checked_name(name)]
-    current.ledger.read(partial(_refuse_those_of_others, names=names))
+    _refuse_names_of_others(names)
     return bool(
         current.ledger.write(lambda db: stored_edits.remove(db, names, stored.STORED, _now()))
     )
 
 
-def store(rows: Sequence[Row], progress: Callable[[int], object] | None = None) -> None:
-    """Store checked rows. One that has no `next_due` gets its first from now on."""
-    ledger = runtime.current().ledger
-    for batch in batched(rows, _BATCH):
-        ledger.read(partial(_refuse_those_of_others, names=[row.name for row in batch]))
+def store(
+    rows: Sequence[Row], put: Callable[[sa.Connection, list[Row], float], None] = stored_edits.put
+) -> Iterator[int]:
+    """Store checked rows, and yield the size of each batch once it is durable.
+
+    A row that has no `next_due` gets its first from now on.
+    """
+
+    def write(db: sa.Connection, batch: list[Row]) -> None:
+        put(db, batch, _now())
+
     for batch in batched(sorted(rows), _BATCH):
-        began = time.monotonic()
-        ledger.write(partial(_put, rows=_with_first_due(batch, _now())))
-        if progress:
-            progress(len(batch))
-        if len(rows) > _BATCH:  # Lets beats and workers at a SQLite ledger, which has one lock.
-            time.sleep(min(time.monotonic() - began, 0.003))
+        runtime.current().ledger.write(partial(write, batch=_with_first_due(batch, _now())))
+        yield len(batch)
 
 
 def _with_first_due(rows: Sequence[Row], now: float) -> list[Row]:
@@ -103,13 +92,11 @@ def _with_first_due(rows: Sequence[Row], now: float) -> list[Row]:
     ]
 
 
-def _put(db: sa.Connection, rows: Sequence[Row]) -> None:
-    stored_edits.put(db, rows, _now())
-
-
-def _refuse_those_of_others(db: sa.Connection, names: Sequence[str]) -> None:
-    for name, source in _OF_OTHERS.rows(db, {"names": listed(names)}):
-        raise ValueError(f"entry {name!r}: that name belongs to an entry from {source}")
+def _refuse_names_of_others(names: Iterable[str]) -> None:
+    for batch in batched(names, _BATCH):
+        taken = runtime.current().ledger.read(partial(stored_edits.of_others, names=batch))
+        for name, source in taken.items():
+            raise ValueError(f"entry {name!r}: that name belongs to an entry from {source}")
 
 
 def _now() -> float:

@@ -8,13 +8,32 @@ import sqlalchemy as sa
 from onebeat.jobs import control, records, stored
 from onebeat.jobs.schedules import DAY
 from onebeat.jobs.stored import Row
-from onebeat.jobs.tables import pending
+from onebeat.jobs.tables import jobs, pending
+from onebeat.ledger.prepared import Prepared, among, listed
 
 TAKES_EFFECT = 2.0
 """How long a removed entry waits for a beat to take the run that was already due."""
 
 KEPT_FOR = DAY
 """How long an entry stays once it is finished, so that the end of its last run is watched."""
+
+
+_entries = stored.table.c
+_OF_OTHERS = Prepared(
+    sa.union_all(
+        sa.select(_entries.name, _entries.source).where(
+            among(_entries.name, "names"), _entries.source != stored.STORED, stored.PRESENT
+        ),
+        sa.select(jobs.c.name, jobs.c.source).where(
+            among(jobs.c.name, "names"), jobs.c.listed_at.is_not(None)
+        ),
+    )
+)
+
+
+def of_others(db: sa.Connection, names: Sequence[str]) -> dict[str, str]:
+    """The source of each of these names that is taken, other than by a stored entry."""
+    return dict(_OF_OTHERS.rows(db, {"names": listed(names)}))
 
 
 def first_due(row: Row, now: float) -> float | None:

@@ -1,5 +1,6 @@
 """The `onebeat` command. Each command imports what it needs only when it runs."""
 
+import keyword
 import pkgutil
 from typing import Any
 
@@ -29,6 +30,8 @@ _MODULES = {
     "approve": "cli.jobs",
     "pause": "cli.jobs",
     "resume": "cli.jobs",
+    "schedule": "cli.schedule",
+    "import": "cli.schedule",
     "health": "cli.status",
 }
 
@@ -40,7 +43,8 @@ class _Commands(click.Group):
     def get_command(self, ctx: click.Context, name: str) -> click.Command | None:
         if name not in _MODULES:
             return None
-        command: click.Command = pkgutil.resolve_name(f"onebeat_ops.{_MODULES[name]}:{name}")
+        function = f"{name}_" if keyword.iskeyword(name) else name
+        command: click.Command = pkgutil.resolve_name(f"onebeat_ops.{_MODULES[name]}:{function}")
         return command
 
     def resolve_command(self, ctx: click.Context, args: list[str]) -> Any:
