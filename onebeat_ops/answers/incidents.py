@@ -1,6 +1,6 @@
 """Incidents as people see them: the latest alert of each, with how the whole of it stands."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -11,19 +11,20 @@ from alerts import silences
 from alerts.message import Message
 from alerts.store import incidents as stored
 from alerts.store import silences as stored_silences
-from alerts.store.tables import alerts, groups, incidents, members, windows
+from alerts.store.tables import alerts, incidents, windows
 from onebeat.batches import batched
 from onebeat.runtime import Runtime
 from onebeat.severities import NAMES
-from onebeat_ops.answers import accepted
+from onebeat_ops.answers import accepted, memberships
 from onebeat_ops.answers.accepted import Accepted
+from onebeat_ops.answers.memberships import Routed
 
 _BATCH = 1000
 
 
 @dataclass(frozen=True)
 class Incident(Accepted):
-    """Its `severity` is the worst so far, and its `deliveries` include those of its groups."""
+    """Its `severity` is the worst so far. Its `deliveries` include escalation and its groups'."""
 
     incident_id: str
     is_open: bool
@@ -47,6 +48,7 @@ class Incident(Accepted):
     """The id of a silence that holds it now."""
     waits_for_group: bool
     """No message of its group has named it yet."""
+    is_escalated: bool
     is_latest: bool
     """Whether its key has had no incident since."""
 
@@ -62,6 +64,7 @@ class Incident(Accepted):
             return [self.ending or "ended"]
         applies = {
             "acknowledged": self.acked_by,
+            "escalated": self.is_escalated,
             "stale": self.is_stale,
             "flapping": self.is_flapping,
             "silenced": self.silenced_by,
@@ -91,24 +94,27 @@ def message_of(alert: Accepted) -> Message:
 
 
 def _read(runtime: Runtime, ids: Sequence[str], moment: float | None) -> list[Incident]:
-    found, counted_by, told_by, waiting = runtime.ledger.read(lambda db: _rows(db, ids))
+    found, counted_by, routed = runtime.ledger.read(lambda db: _rows(db, ids))
     now = moment or runtime.redis.fresh_now()  # Last, or one closed meanwhile would seem open.
     active = runtime.ledger.read(lambda db: stored_silences.active(db, now))
-    wanted = {each.alert_id for each in found.values()}.union(*told_by.values())
+    wanted = {each.alert_id for each in found.values()}
+    wanted.update(*(each.named_by + each.escalations for each in routed.values()))
     known = {alert.id: alert for alert in accepted.read(runtime, list(wanted))}
     counters = {i.id: {i.id, i.alert_id, counted_by.get(i.id, i.id)} for i in found.values()}
     unmoved = accepted.unmoved(runtime, list(set[str]().union(*counters.values())))
 
     def shown(own: rules.Incident, alert: Accepted) -> Incident:
         times = own.times + sum(unmoved.get(alert_id, 0) for alert_id in counters[own.id])
-        grouped = [d for m in told_by.get(own.id, ()) if m in known for d in known[m].deliveries]
+        its = routed.get(own.id, Routed())
+        steps = [known[each] for each in its.escalations if each in known]
+        told = [*steps, *(known[each] for each in its.named_by if each in known), alert]
         is_open, is_taken = own.is_open(now), own.is_acknowledged(now)
         silence = is_open and silences.holding(message_of(alert), active)
         whole: dict[str, Any] = {
             "incident_id": own.id,
             "severity": NAMES[own.level],
             "repeats": times - 1,
-            "deliveries": alert.deliveries + grouped,
+            "deliveries": list({d.channel: d for m in told for d in m.deliveries}.values()),
         }
         return Incident(
             **vars(alert) | whole,
@@ -125,7 +131,8 @@ def _read(runtime: Runtime, ids: Sequence[str], moment: float | None) -> list[In
             recovers_at=own.recovers_at,
             source=own.source,
             silenced_by=silence.id if silence else None,
-            waits_for_group=is_open and own.id in waiting,
+            waits_for_group=is_open and its.waits,
+            is_escalated=any(d.state != "cancelled" for step in steps for d in step.deliveries),
             is_latest=own.id in counted_by,
         )
 
@@ -135,26 +142,10 @@ def _read(runtime: Runtime, ids: Sequence[str], moment: float | None) -> list[In
 
 def _rows(
     db: sa.Connection, ids: Sequence[str]
-) -> tuple[dict[str, rules.Incident], dict[str, str], Mapping[str, list[str]], set[str]]:
-    """The incidents; then, by incident, the alert against which Redis counts its repeats and the
-    latest message of each of its groups; then those that wait for such a message."""
+) -> tuple[dict[str, rules.Incident], dict[str, str], dict[str, Routed]]:
+    """By incident: itself, the alert under which Redis counts its repeats, and its routes' work."""
     rows = db.execute(sa.select(*stored.COLUMNS).where(incidents.c.id.in_(ids)))
     found = {row.id: rules.Incident._make(row) for row in rows}
     theirs = windows.c.key.in_({each.key for each in found.values()})
     counted_by = db.execute(sa.select(*windows.c["incident_id", "alert_id"]).where(theirs))
-    names_members = alerts.c.key == groups.c.key, alerts.c.event.in_(["firing", "update"])
-    latest = sa.select(alerts.c.id).where(*names_members, ~alerts.c.is_resolve)
-    latest = latest.order_by(alerts.c.accepted_at.desc()).limit(1)
-    grouped = sa.select(*members.c["incident_id", "new_since"], latest.scalar_subquery()).where(
-        members.c.incident_id.in_(ids),
-        groups.c.key == members.c.group_key,
-        groups.c.labels.is_not(None),
-    )
-    counters, waiting = {row[0]: row[1] for row in counted_by}, set()
-    told_by: dict[str, list[str]] = {}
-    for incident_id, new_since, message_id in map(tuple, db.execute(grouped)):
-        if new_since:
-            waiting.add(incident_id)
-        elif message_id:
-            told_by.setdefault(incident_id, []).append(message_id)
-    return found, counters, told_by, waiting
+    return found, {row[0]: row[1] for row in counted_by}, memberships.read(db, found)

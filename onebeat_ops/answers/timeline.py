@@ -165,6 +165,8 @@ def _while_open(incident: Incident, held_until: float | None, now: float) -> Ite
             f"{incident.acked_by} has acknowledged it, which stops its reminders and escalation"
             f" for {left} more, unless it gets worse."
         )
+    if incident.is_escalated:
+        yield "It has been escalated."
     if incident.is_stale:
         yield f"It is stale: {incident.source} has stopped reporting it, which is no recovery."
     if incident.recovers_at:

@@ -136,7 +136,9 @@ def _firing(firing: "Firing", now: float) -> None:
             f"{alert.times:,}",
             relative(alert.opened_at, now),
             relative(alert.seen_at, now),
-            ", ".join(alert.marks).replace("acknowledged", f"acknowledged by {alert.acked_by}"),
+            ", ".join(
+                f"{m} by {alert.acked_by}" if m == "acknowledged" else m for m in alert.marks
+            ),
             delivered(alert),
             alert.title,
         )

@@ -4,6 +4,7 @@ import re
 
 from playwright.sync_api import expect
 
+import onebeat
 from onebeat_ops.simulator import Simulator
 from tests.console.browsing import done, log_in, press, refresh
 from tests.ops.serving import Server
@@ -88,3 +89,18 @@ def test_an_approval_is_only_for_the_diff_that_was_seen(site, new_page, tmp_path
         press(page, "Approve these 16")
         expect(page.get_by_role("status")).to_contain_text("approved: 16")
         assert world.run().stop is None
+
+
+def test_stored_entries_are_searched_and_paged_before_their_first_run(site, new_page):
+    server = Server(site.activate(), wait=False)
+    onebeat.schedule_many(onebeat.Entry(f"sync-{n:03}", "crm.sync", every="1d") for n in range(60))
+    onebeat.schedule("weekly", "reports.send", cron="0 9 * * 1", timezone="Asia/Tokyo")
+    page = new_page(base_url=server.wait().url)
+    log_in(page, "/jobs?state=stored&q=crm")
+    page.get_by_role("link", name="Next page").click()
+    expect(page.locator("#list .title")).to_have_text([f"sync-{n:03}" for n in range(50, 60)])
+    page.locator("[data-all]").check()
+    press(page, "Pause")
+    expect(page.locator("#list .state")).to_have_text(["paused"] * 10)
+    page.goto("/job?name=weekly")
+    expect(page.locator("#due p").first).to_have_text(re.compile("Mon .* 09:00:00 JST"))

@@ -38,6 +38,10 @@ def told(kind, subject, *words):
     return wait_for(ready, what=f"the events {words}")
 
 
+def reached(kind, subject):
+    return {d.channel for d in why(kind, subject).incident.deliveries if d.state == "delivered"}
+
+
 def post(subject, lasts=60, starts_at=None):
     source = Source("prometheus", starts_at or time.time() - 1, time.time() + lasts)
     pipeline.admit([Alert("Down", subject)], standing=True, source_of=lambda _: source)
@@ -93,13 +97,31 @@ def test_why_tells_of_the_group_the_reminder_the_step_and_the_acknowledgement(si
     alerts.send_many(Alert("down", subject, severity="P1") for subject in (1, 2))
     assert "waits for the next message of its group" in why("down", 2).summary
     story = told("down", 2, "accepted", "grouped", "reminded", "escalated", "delivered")
-    assert [(d.channel, d.state) for d in story.incident.deliveries] == [("ops", "delivered")]
+    wait_for(lambda: reached("down", 2) == {"ops", "second"})
+    assert story.incident.marks == ["escalated"] and "not routed" not in why("down", 2).summary
     alerts.ack("down", 1, by="on-call")
     assert "on-call has acknowledged it" in told("down", 2, "acknowledged").summary
-    for subject in (1, 2):
+    alerts.send("down", 3, severity="P1")
+    assert "on-call has acknowledged it" in why("down", 3).summary
+    assert "second" not in reached("down", 3)
+    for subject in (1, 2, 3):
         alerts.resolve("down", subject)
     wait_for(lambda: maintain() or "whole group" in str(why("down", 2).events))
     assert "grouped" in [event.what for event in why("down", 2).events]
+
+
+def test_a_channel_that_an_escalation_reached_counts_as_told(any_site):
+    any_site.configure("""
+        [channels.second]
+        type = "console"
+        [[routes]]
+        channels = "ops"
+        escalate = [{ after = "0.1s", channels = "second" }]
+    """)
+    any_site.activate()
+    alerts.send("down", 1, severity="P1")
+    wait_for(lambda: maintain() or reached("down", 1) == {"ops", "second"})
+    assert "escalated" in why("down", 1).summary and "not routed" not in why("down", 1).summary
 
 
 def test_why_names_what_inhibits_an_alert_and_a_source_that_dropped_one(site):

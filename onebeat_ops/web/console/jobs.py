@@ -6,7 +6,7 @@ from flask import abort
 
 from onebeat import runtime
 from onebeat.errors import SettingsError, describe
-from onebeat.jobs import report
+from onebeat.jobs import report, stored
 from onebeat.jobs.report import JobStatus
 from onebeat_ops import answers
 from onebeat_ops.answers import Page
@@ -16,6 +16,7 @@ from reconcile import passes, records
 from reconcile.errors import PassFailed
 
 RECONCILE = "reconcile.run"
+_SOURCES = {"listed": "beat_schedule", "stored": stored.STORED, "django": stored.DJANGO}
 _RUNS, _MOST_RUNS = 50, 500
 _MOST_TROUBLED = 1000
 _MOST_CHANGES = 2000
@@ -26,14 +27,16 @@ routes = flask.Blueprint("jobs", __name__)
 @routes.get("/jobs")
 def many() -> str:
     current, text, start = runtime.current(), argument("q"), argument("after")
-    now = current.redis.fresh_now()
+    now, source = current.redis.fresh_now(), _SOURCES.get(argument("state"), "")
 
     def find(db: sa.Connection) -> tuple[Page[JobStatus], str]:
         if argument("state") == "trouble":
             return _troubled(db, now, text, start), start
-        found, rest = report.search(db, now, text, start, PAGE)
-        if rest and not found and not start:  # Among very many, try the names that begin so.
-            begin_so, later = report.search(db, now, text, text, PAGE)
+        found, rest = report.search(db, now, text, start, PAGE, source)
+        if (
+            text and rest and not found and not start
+        ):  # Among very many, try the names that begin so.
+            begin_so, later = report.search(db, now, text, text, PAGE, source)
             if begin_so:
                 return Page(begin_so, later, bool(later) and len(begin_so) < PAGE), text
         return Page(found, rest, bool(rest) and len(found) < PAGE), start
