@@ -4,7 +4,7 @@ import contextlib
 from collections.abc import Iterator
 
 from onebeat import runtime
-from onebeat.jobs import control, launch, report
+from onebeat.jobs import control, report
 from onebeat_ops.actions.requests import Refused, Request, Result, once
 from reconcile import records
 
@@ -16,6 +16,7 @@ def run_now(
 
     The result's `id` is the run's, for `report.run`. Its `detail` is for `launch.wait`.
     """
+    from onebeat.jobs import launch  # It loads Celery, which would slow every other command.
 
     def work() -> Result:
         with _refusing():

@@ -90,6 +90,7 @@ def test_why_tells_of_the_group_the_reminder_the_step_and_the_acknowledgement(si
         channels = "ops"
         group_by = ["kind"]
         group_wait = "1s"
+        group_interval = "1s"
         remind = "1s"
         escalate = [{ after = "1s", channels = "second" }]
     """)
@@ -103,7 +104,7 @@ def test_why_tells_of_the_group_the_reminder_the_step_and_the_acknowledgement(si
     assert "on-call has acknowledged it" in told("down", 2, "acknowledged").summary
     alerts.send("down", 3, severity="P1")
     assert "on-call has acknowledged it" in why("down", 3).summary
-    assert "second" not in reached("down", 3)
+    assert wait_for(lambda: maintain() or reached("down", 3)) == {"ops"}
     for subject in (1, 2, 3):
         alerts.resolve("down", subject)
     wait_for(lambda: maintain() or "whole group" in str(why("down", 2).events))

@@ -18,7 +18,7 @@ from reconcile.errors import PassFailed
 RECONCILE = "reconcile.run"
 _SOURCES = {"listed": "beat_schedule", "stored": stored.STORED, "django": stored.DJANGO}
 _RUNS, _MOST_RUNS = 50, 500
-_MOST_TROUBLED = 1000
+_MOST_TROUBLED = 500
 _MOST_CHANGES = 2000
 
 routes = flask.Blueprint("jobs", __name__)
