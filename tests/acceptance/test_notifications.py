@@ -164,7 +164,7 @@ def test_an_effect_is_left_out_while_its_cause_fires(case):  # Inhibiting, Empty
     it.wait_for("reminder", "disk host-eu host-us")
     it.post(cause := it.alert("zone-eu", "ZoneDown", zone="eu"))
     it.wait_for("reminder", "disk host-us zone-eu")
-    assert ("update", "disk host-us zone-eu") in it.told()
+    wait_for(lambda: ("update", "disk host-us zone-eu") in it.told())  # It may follow a reminder.
     it.resolve(cause)
     it.wait_for("reminder", "disk host-eu host-us")
 
