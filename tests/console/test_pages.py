@@ -8,7 +8,6 @@ from urllib.parse import urlencode
 from zoneinfo import ZoneInfo
 
 import pytest
-from alerts.maintenance.claims import count_repeats
 from playwright.sync_api import expect
 
 import alerts
@@ -112,7 +111,6 @@ def test_an_incident_has_the_same_count_everywhere_with_times_in_the_readers_zon
 ):
     for _ in range(25):
         alerts.send("fire", 1, "Fire", severity="P0")
-    count_repeats(runtime.current())
     page = new_page(base_url=console.server.url, timezone_id="Asia/Tokyo")
     log_in(page, "/")
     for url in ("/", "/incidents"):
