@@ -54,7 +54,11 @@ def send_on_commit(
 
     subject = None if subject is None else str(subject)  # A deleted row's id is gone by then.
     alert = identify(Alert(kind, subject, title, body, severity, window, labels), {}).alert
-    transaction.on_commit(lambda: admit((alert,)), using=using)
+    database = transaction.get_connection(using)
+    if database.in_atomic_block:
+        database.on_commit(lambda: admit((alert,)))
+    else:  # Django would connect first, and the alert may be that it cannot.
+        admit((alert,))
 
 
 async def asend(kind: str, subject: object = None, title: str = "", **more: Any) -> Outcome:

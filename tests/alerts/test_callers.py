@@ -77,7 +77,8 @@ def test_the_fixture_and_send_on_commit_need_no_settings(tmp_path):
             from django.db import transaction
 
             database = {"ENGINE": "django.db.backends.sqlite3", "NAME": ":memory:"}
-            settings.configure(DATABASES={"default": database})
+            down = database | {"NAME": "/no/such/folder/db"}
+            settings.configure(DATABASES={"default": database, "down": down})
             django.setup()
 
             def test_only_a_commit_sends(sent_alerts):
@@ -88,6 +89,8 @@ def test_the_fixture_and_send_on_commit_need_no_settings(tmp_path):
                     alerts.send_on_commit("low_credits", subject=42, severity="P1", labels={"a": 1})
                     assert not sent_alerts
                 assert [(each.subject, each.severity) for each in sent_alerts] == [("42", "P1")]
+                alerts.send_on_commit("database_down", using="down")
+                assert sent_alerts[-1].kind == "database_down"
         """,
         )
         assert "1 passed" in site.run("pytest", "-p", "no:cacheprovider", "test_shop.py").stdout
