@@ -33,7 +33,7 @@ class Group(NamedTuple):
     level: int
     """The most severe that its messages have been."""
     since: float | None
-    """When its first message went. Escalation counts from here."""
+    """When its first message went, plus the delays of its steps. Escalation counts from here."""
     sent_at: float | None
     """When its latest message went, reminders apart."""
     reminded_at: float = 0
@@ -107,7 +107,9 @@ def step(group: Group, members: Sequence[Member], muted: Collection[str], now: f
     if group.since and is_open:
         group, follow_ups, follow_at = _follow_up(group, audible, now)
         sends += follow_ups
-        due += [follow_at, max(member.incident.ends_at for member in is_open)]
+        due.append(follow_at)
+    if is_open and (group.since or group.values is None):
+        due.append(max(member.incident.ends_at for member in is_open))
     if any(member.new_since and member.incident.id in muted for member in members):
         due.append(now + _WHILE_MUTED)
     return Step(group._replace(due_at=min(due, default=now + _WHILE_MUTED)), members, sends)
@@ -176,6 +178,8 @@ def _follow_up(
         )
         group = group._replace(reminded_at=now)
     while escalate_at() <= now:
-        sends.append(Send("escalation", route.escalate[group.steps].channels, group.level, audible))
-        group = group._replace(steps=group.steps + 1)
+        taking = route.escalate[group.steps]
+        sends.append(Send("escalation", taking.channels, group.level, audible))
+        # After a step that was postponed, its people still get their time before the next.
+        group = group._replace(steps=group.steps + 1, since=now - taking.after)
     return group, sends, min(remind_at(), escalate_at())

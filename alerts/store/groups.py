@@ -64,6 +64,7 @@ def join(
     changes = {
         "route": new.route,
         "level": sa.case((new.sent_at.is_not(None) & is_worse, new.level), else_=old.level),
+        "since": sa.func.coalesce(old.since, new.since),
         "sent_at": sa.func.coalesce(new.sent_at, old.sent_at),
         "acked_until": sa.case((is_worse, 0), else_=old.acked_until),
         "due_at": sa.case((old.due_at < new.due_at, old.due_at), else_=new.due_at),
@@ -92,6 +93,14 @@ def wake(db: sa.Connection, incident_ids: Collection[str]) -> list[str]:
         change = groups.update().where(among(groups.c.key, "keys")).values(due_at=0)
         db.execute(change, {"keys": listed(keys)})
     return keys
+
+
+def count_from(db: sa.Connection, incident_ids: Collection[str], since: float | None) -> None:
+    """Note that the first alerts of these incidents are held back (None), or have been let go."""
+    if keys := wake(db, incident_ids):
+        alone = groups.update().where(among(groups.c.key, "keys"), groups.c.labels.is_(None))
+        change = alone.where(groups.c.since.is_(None)) if since else alone
+        db.execute(change.values(since=since, sent_at=since), {"keys": listed(keys)})
 
 
 def acknowledge(db: sa.Connection, keys: Sequence[str], by: str, now: float) -> list[str]:

@@ -59,6 +59,9 @@ def mute(
             incident = latest.get(message.key)
             is_owed = bool(incident and incident.ending is None and not incident.source)
             noted.append(silences.Held(message, holder, 0, is_owed))
+    held = sa.select(_rows.c.alert_id).where(among(_rows.c.id, "ids"), _rows.c.state == "held")
+    # An incident has the id of its first alert.
+    groups.count_from(db, db.scalars(held, {"ids": listed([m[0].id for m in muted])}).all(), None)
     silences.note_held(db, noted, now)
     resolution.free_unheard(db, keys, now)
 
@@ -79,7 +82,8 @@ def release(db: sa.Connection, holder: str, limit: int, now: float) -> int:
     rows = db.execute(held.order_by(_rows.c.key, _rows.c.id).limit(limit)).all()
     keys = [row.key for row in rows]
     admission.lock_windows(db, keys)
-    firing = {key for key, incident in incidents.latest(db, keys).items() if incident.is_open(now)}
+    firing = {key: one.id for key, one in incidents.latest(db, keys).items() if one.is_open(now)}
+    groups.count_from(db, firing.values(), now)
     going = {(row.key, row.channel): row.id for row in rows if row.key in firing}
     change = _rows.update().where(HELD, among(_rows.c.id, "ids")).values(held_by=None)
     queue = change.values(state="pending", due_at=0, finished_at=None, error=None)

@@ -125,6 +125,28 @@ def test_a_silence_postpones_reminders_and_steps_and_drops_none(site, receiver, 
     assert min(second.requests[0].time, receiver.requests[1].time) > quiet.ends_at - 0.1
 
 
+def test_escalation_counts_from_when_a_held_alert_goes(any_site, receiver, second, sql):
+    any_site.configure("""
+        [[routes]]
+        kind = "job_stuck"
+        channels = "ops"
+        escalate = [{ after = "1s", channels = "second" }]
+
+        [[inhibits]]
+        when = { kind = "database_down" }
+        hold = { kind = "job_stuck" }
+    """)
+    any_site.activate()
+    alerts.send_many([Alert("database_down", severity="P1"), Alert("job_stuck", severity="P1")])
+    wait_for(lambda: sql("select 1 from onebeat_deliveries where state = 'held'"))
+    time.sleep(1)
+    alerts.resolve("database_down")
+    wait_for(lambda: maintain() or "escalation" in events(second))
+    [first] = [each for each in receiver.requests if b"job_stuck" in each.body]
+    [step] = [each for each in second.requests if b"job_stuck" in each.body]
+    assert step.time > first.time
+
+
 def test_what_a_cause_held_goes_if_it_still_fires_when_that_ends(any_site, receiver, sql):
     any_site.configure("""
         [[inhibits]]
