@@ -97,14 +97,14 @@ def test_every_kind_of_row_runs_once_on_two_beats_and_a_bad_one_is_reported(
     wait_for(lambda: project.row("expires")["total_run_count"] == len(project.runs("expires")))
 
     def told():
-        return json.dumps(receiver.alerts())
+        return json.dumps(receiver.alerts("onebeat_job_failed"))
 
     wait_for(lambda: all(f"bad {part}" in told() for part in ("args", "cron", "zone", "date")))
     assert "args are not a JSON list" in told()
     assert "hunter2" not in told() + "".join(log.read_text() for log in site.folder.glob("*.log"))
     project("save('bad args', args='[\"mended\"]')")
     project.wait_for_runs("mended")
-    receiver.wait_for_alerts(type="alert.resolved")
+    receiver.wait_for_alerts(kind="onebeat_job_failed", type="alert.resolved")
 
 
 def test_edits_in_the_models_and_the_admin_take_effect(make_project):
@@ -114,6 +114,7 @@ def test_edits_in_the_models_and_the_admin_take_effect(make_project):
     for label in (*stopped, "updated"):
         project(f"add({label!r}, every=1)")
     project("add('hastened', every=3600)")
+    project("add('backdated', every=3600)")
     project(f"add('again', clocked={time.time()})")
     project(f"add('moved', clocked={time.time() + 3600})")
     for label in (*stopped, "again"):
@@ -128,7 +129,8 @@ def test_edits_in_the_models_and_the_admin_take_effect(make_project):
     project(change("slowed", "every", 3600))
     project(change("hastened", "every", 1))
     project(change("moved", "clocked_time", f"at({time.time()})"))
-    for label in ("hastened", "moved", "unannounced"):
+    project(f"save('backdated', last_run_at=at({time.time() - 3601}))")
+    for label in ("hastened", "backdated", "moved", "unannounced"):
         project.wait_for_runs(label, timeout=5 + SLACK)
     wait_until_still(project, *stopped)
     assert project.row("slowed")["total_run_count"] == len(project.runs("slowed"))

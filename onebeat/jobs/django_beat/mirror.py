@@ -17,7 +17,7 @@ from onebeat.errors import Unavailable
 from onebeat.jobs import stored
 from onebeat.jobs.django_beat import copies
 from onebeat.jobs.django_beat.copies import Conf, Origin
-from onebeat.jobs.django_beat.rows import Row
+from onebeat.jobs.django_beat.rows import Row, needs_copying
 from onebeat.jobs.django_beat.tables import Tables
 from onebeat.jobs.django_beat.twins import Twins
 from onebeat.jobs.stores import Stores
@@ -115,7 +115,9 @@ class Mirror:
             unseen[self._doubted.popleft()] = None
         changed = []
         for page in self._tables.versions():
-            changed += [name for name, version in page if unseen.pop(name, None) != version]
+            changed += [
+                name for name, version in page if needs_copying(unseen.pop(name, None), version)
+            ]
             self._versions.update(page)
         for names in batched([*changed, *unseen], _BATCH):
             self._copy(names)

@@ -3,7 +3,8 @@
 Pure, and free of Django. Times are seconds since the Unix epoch.
 """
 
-from datetime import UTC, timedelta
+import zlib
+from datetime import UTC, datetime, timedelta
 from functools import lru_cache
 from typing import Any, NamedTuple
 
@@ -40,7 +41,7 @@ class Row(NamedTuple):
     name: str
     task: str
     version: int = 0
-    """A checksum of all that a person may edit."""
+    """See `version_of`."""
     timing: tuple[Any, ...] = ()
     """The kind of schedule, and then its model's fields."""
     args: str | None = None
@@ -103,6 +104,17 @@ class Row(NamedTuple):
                 ran_at = last.at if last and self.timing[:1] == ("clocked",) else None
                 change |= {"total_run_count": 0, "last_run_at": ran_at}
         return change
+
+
+def needs_copying(copied: int | None, version: int) -> bool:
+    """Whether a row has been edited. A later `last_run_at` is found when its copy falls due."""
+    return copied is None or version < copied or (version - copied) % 2**32 != 0
+
+
+def version_of(text: str, counts_from: datetime | None) -> int:
+    """A checksum of the row as text, below the time of its last run or edit, in one small value."""
+    seconds = int(counts_from.timestamp()) if counts_from else 0
+    return seconds * 2**32 + zlib.crc32(text.encode(errors="replace"))
 
 
 def timetable(row: Row, last: LastRun | None, zone: str, now: float) -> tuple[Schedule, float]:

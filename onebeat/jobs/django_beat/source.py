@@ -15,6 +15,7 @@ from onebeat.jobs.agenda import POLL
 from onebeat.jobs.django_beat import copies
 from onebeat.jobs.django_beat.copies import Conf, Origin
 from onebeat.jobs.django_beat.mirror import Mirror
+from onebeat.jobs.django_beat.rows import needs_copying
 from onebeat.jobs.django_beat.tables import Tables
 from onebeat.jobs.django_beat.twins import Twins
 from onebeat.jobs.outbox import Outbox
@@ -76,11 +77,11 @@ class DjangoSchedule(StoredSchedule):
             stores.hold(
                 stores.windows, [(_CLAIM + n, at, now + DAY) for n, at in claimed.items()], token
             )
-        versions = {name: row.version for name, row in rows.items()}
         self._mirror.doubt(
             copy.name
             for copy in before
-            if versions.get(copy.name) != Origin.of(copy.origin).version
+            if copy.name not in rows
+            or needs_copying(Origin.of(copy.origin).version, rows[copy.name].version)
         )
         return messages, len(names)
 

@@ -1,6 +1,5 @@
 """Every query of django-celery-beat's tables. Each raises `Unavailable` if the database fails."""
 
-import zlib
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from datetime import UTC, datetime
 from functools import partial
@@ -15,7 +14,7 @@ from django.db.models.functions import Cast, Coalesce
 from onebeat.breaker import Breaker
 from onebeat.errors import Unavailable, describe
 from onebeat.jobs.django_beat.connection import Connections
-from onebeat.jobs.django_beat.rows import LastRun, Row
+from onebeat.jobs.django_beat.rows import LastRun, Row, version_of
 
 T = TypeVar("T")
 
@@ -34,6 +33,7 @@ _SCHEDULES = {
 }
 _JOINED = [f"{kind}__{field}" for kind, fields in _SCHEDULES.items() for field in fields]
 _PROGRESS = ("last_run_at", "total_run_count", "date_changed")
+_COUNTS_FROM = Coalesce("last_run_at", "date_changed")
 
 
 class Tables:
@@ -61,10 +61,10 @@ class Tables:
     def versions(self) -> Iterator[list[tuple[str, int]]]:
         """The name and version of every enabled row, a page at a time."""
         query = self._tasks().filter(enabled=True).order_by("pk")
-        query, last = query.values_list("pk", "name", self._as_text), -1
+        query, last = query.values_list("pk", "name", self._as_text, _COUNTS_FROM), -1
         while page := self._read(partial(_page, query, last)):
             last = page[-1][0]
-            yield [(name, _version(text)) for _, name, text in page]
+            yield [(name, version_of(text, since)) for _, name, text, since in page]
 
     def rows(self, names: Sequence[str], timeout: float = _DEADLINE) -> dict[str, Row]:
         return self._read(partial(self._rows, names), timeout)
@@ -99,7 +99,9 @@ class Tables:
                 return self._rows(names[:half]) | self._rows(names[half:])
             readable = query.values_list("id", "name", "task", "enabled", self._as_text)
             return {
-                name: Row(pk, name, task, _version(text), enabled=enabled, fault=describe(error))
+                name: Row(
+                    pk, name, task, version_of(text, None), enabled=enabled, fault=describe(error)
+                )
                 for pk, name, task, enabled, text in readable
             }
         rows = (self._row(text, dict(zip(fields, values, strict=True))) for text, *values in found)
@@ -113,11 +115,12 @@ class Tables:
                 timing = (kind, *parts)
         if timing[:1] == ("crontab",) and not self._zone_aware:
             timing = (*timing[:-1], None)
+        version = version_of(text, values["last_run_at"] or values["date_changed"])
         for field in ("start_time", "expires", "last_run_at", "date_changed"):
             if (moment := values[field]) and not moment.tzinfo and field != "date_changed":
                 moment = moment.replace(tzinfo=self._naive_zone)
             values[field] = moment and moment.timestamp()
-        return Row(version=_version(text), timing=timing, **values)
+        return Row(version=version, timing=timing, **values)
 
     def _write_back(self, runs: Mapping[str, LastRun | None], now: float) -> list[str]:
         tasks, features = self._tasks(), connections[self._alias].features
@@ -148,10 +151,6 @@ class Tables:
 
 def _page(query: Any, after: int) -> list[Any]:
     return list(query.filter(pk__gt=after)[:_PAGE])
-
-
-def _version(text: str) -> int:
-    return zlib.crc32(text.encode(errors="replace"))
 
 
 def _as_text(vendor: str) -> Any:
