@@ -85,7 +85,10 @@ def copy_of(row: Row, old: stored.Row | None, conf: Conf, now: float) -> stored.
 def refresh(
     db: sa.Connection, names: Sequence[str], rows: Mapping[str, Row], conf: Conf, now: float
 ) -> list[stored.Row]:
-    """Make the copies of `names` agree with `rows`, the enabled ones. Returns those left."""
+    """Make the copies of `names` agree with `rows`, the enabled ones.
+
+    Returns the copies of those rows, which the caller must save.
+    """
     found = stored.lock(db, names)
     copies, edited, mended, faults, gone = [], [], [], {}, []
     for name in names:
@@ -103,7 +106,6 @@ def refresh(
                 edited.append(copy)
         elif old:
             gone.append(old)
-    stored.save(db, copies)
     _remove(db, gone, now)
     stored_edits.retire(db, mended, now)  # Ends the alert. Describing the job brings it back.
     if described := [*edited, *(copy for copy in copies if copy.name in mended)]:

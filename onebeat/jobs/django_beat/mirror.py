@@ -125,7 +125,7 @@ class Mirror:
     def _copy(self, names: list[str]) -> None:
         rows, now = self.runnable(names), self._stores.redis.now()
         self._stores.ledger.write(
-            partial(copies.refresh, names=names, rows=rows, conf=self._conf, now=now)
+            lambda db: stored.save(db, copies.refresh(db, names, rows, self._conf, now))
         )
         # A row may have changed again since it was compared, and may change back.
         for name in names:

@@ -67,6 +67,7 @@ class DjangoSchedule(StoredSchedule):
             untouched = [copy.name for copy in before if current.get(copy.name) == copy]
             fresh = copies.refresh(db, untouched, rows, self._conf, now)
             due = [copy for copy in fresh if copy.next_due is not None and copy.next_due <= now]
+            stored.save(db, set(fresh).difference(due))
             if due and sightings.recent(db, now).split_ledger:
                 claimed.update(self._claim(db, due, token, now))
                 due = [copy for copy in due if copy.name in claimed]

@@ -9,6 +9,7 @@ from django.apps import apps
 from django.conf import settings
 from django.db import DataError, connections, router, transaction
 from django.db.models import Case, F, Func, TextField, Value, When
+from django.db.models.expressions import RawSQL
 from django.db.models.functions import Cast, Coalesce
 
 from onebeat.breaker import Breaker
@@ -32,7 +33,7 @@ _SCHEDULES = {
     "clocked": ("clocked_time",),
 }
 _JOINED = [f"{kind}__{field}" for kind, fields in _SCHEDULES.items() for field in fields]
-_PROGRESS = ("last_run_at", "total_run_count", "date_changed")
+_FIELDS = (*_OWN, "last_run_at", "total_run_count", "date_changed", *_JOINED)
 _COUNTS_FROM = Coalesce("last_run_at", "date_changed")
 
 
@@ -47,7 +48,14 @@ class Tables:
         self._zone_aware = getattr(settings, "DJANGO_CELERY_BEAT_TZ_AWARE", True)
         # Without USE_TZ, the times are naive: in UTC, or else (None) in Django's TIME_ZONE.
         self._naive_zone = None if self._zone_aware else UTC
-        self._as_text = _as_text(connections[self._alias].vendor)
+        # Building these anew would cost several times as much as running them.
+        self._joined = self._tasks().alias(
+            **{kind + "_row": F(f"{kind}__{fields[0]}") for kind, fields in _SCHEDULES.items()}
+        )
+        self._as_text = _compiled(self._joined, _as_text(connections[self._alias].vendor))
+        # The zone as text, or one that this machine does not know would fail the whole query.
+        columns = [Cast(f, TextField()) if f == "crontab__timezone" else f for f in _FIELDS]
+        self._whole = self._joined.values_list(self._as_text, *columns)
 
     @property
     def up(self) -> bool:
@@ -60,7 +68,7 @@ class Tables:
 
     def versions(self) -> Iterator[list[tuple[str, int]]]:
         """The name and version of every enabled row, a page at a time."""
-        query = self._tasks().filter(enabled=True).order_by("pk")
+        query = self._joined.filter(enabled=True).order_by("pk")
         query, last = query.values_list("pk", "name", self._as_text, _COUNTS_FROM), -1
         while page := self._read(partial(_page, query, last)):
             last = page[-1][0]
@@ -88,15 +96,12 @@ class Tables:
             raise self._breaker.trip(error) from None
 
     def _rows(self, names: Sequence[str]) -> dict[str, Row]:
-        fields = (*_OWN, *_PROGRESS, *_JOINED)
-        # As text, or a zone that this machine does not know would fail the whole query.
-        columns = [Cast(f, TextField()) if f == "crontab__timezone" else f for f in fields]
-        query = self._tasks().filter(name__in=names)
         try:
-            found = list(query.values_list(self._as_text, *columns))
+            found = list(self._whole.filter(name__in=names))
         except (DataError, ValueError, OverflowError) as error:  # A date that Python cannot hold.
             if half := len(names) // 2:
                 return self._rows(names[:half]) | self._rows(names[half:])
+            query = self._joined.filter(name__in=names)
             readable = query.values_list("id", "name", "task", "enabled", self._as_text)
             return {
                 name: Row(
@@ -104,7 +109,7 @@ class Tables:
                 )
                 for pk, name, task, enabled, text in readable
             }
-        rows = (self._row(text, dict(zip(fields, values, strict=True))) for text, *values in found)
+        rows = (self._row(text, dict(zip(_FIELDS, values, strict=True))) for text, *values in found)
         return {row.name: row for row in rows}
 
     def _row(self, text: str, values: dict[str, Any]) -> Row:
@@ -151,6 +156,13 @@ class Tables:
 
 def _page(query: Any, after: int) -> list[Any]:
     return list(query.filter(pk__gt=after)[:_PAGE])
+
+
+def _compiled(query: Any, expression: Any) -> Any:
+    """`expression` as SQL, for queries that begin with `query` and so have its joins."""
+    own = query.query.clone()
+    sql, params = own.get_compiler(query.db).compile(expression.resolve_expression(own))
+    return RawSQL(sql, params, output_field=TextField())
 
 
 def _as_text(vendor: str) -> Any:
