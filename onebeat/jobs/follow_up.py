@@ -10,6 +10,7 @@ from typing import NamedTuple
 
 import sqlalchemy as sa
 
+from onebeat import runtime
 from onebeat.claims import Claim
 from onebeat.errors import Unavailable
 from onebeat.jobs import queues, records, rules, sightings, transitions
@@ -17,6 +18,7 @@ from onebeat.jobs.entries import Entry
 from onebeat.jobs.model import (
     BARE,
     EXPIRED,
+    FAILED,
     IN_DOUBT,
     PLAIN,
     QUEUED,
@@ -37,6 +39,7 @@ from onebeat.jobs.tables import pending
 _BATCH = 500
 _LONGEST_WAIT = 30.0
 _FIRST_BLIND_COPY = 60.0
+_GIVE_UP_AFTER = 3600.0
 
 
 class Step(Enum):
@@ -85,10 +88,19 @@ def decide(run: Pending, job: JobState, seen: Evidence, now: float) -> Step | En
         return _decide_bare(run, seen, wiped)
     if not is_window and seen.split_ledger and seen.wiped_at > run.recorded_at:
         return Ending(IN_DOUBT, rules.FORGOTTEN)
-    # A loss leaves no sign on a queue that is never empty, so each doubled wait adds a copy.
-    blind = now - published_at > max(_FIRST_BLIND_COPY, published_at - run.recorded_at)
-    is_lost = run.published_at is None or wiped or not seen.queue_depth
-    return Step.PUBLISH if is_lost or blind else Step.WAIT
+    if run.published_at is None or wiped:
+        return Step.PUBLISH
+    waited, had_waited = now - published_at, published_at - run.recorded_at
+    if seen.queue_depth:  # A loss leaves no sign in a backlog, so each doubled wait adds a copy.
+        return Step.PUBLISH if waited > max(_FIRST_BLIND_COPY, had_waited) else Step.WAIT
+    if run.note and not is_window:  # A worker has dropped it for want of its task.
+        if job.alive_until > published_at:  # Another run has found a worker since.
+            return Step.PUBLISH
+        if now - run.recorded_at > _GIVE_UP_AFTER:
+            return Ending(FAILED, run.note)
+        if job.queued_due > run.due:  # Only the job's latest run goes on trying.
+            return Step.WAIT
+    return Step.PUBLISH if waited >= min(had_waited, rules.LONGEST_RESEND) else Step.WAIT
 
 
 def _decide_bare(run: Pending, seen: Evidence, wiped: bool) -> Step | Ending:
@@ -110,6 +122,8 @@ class FollowUp:
     def step(self) -> bool:
         """Look at one batch of pending runs. Returns whether more may be waiting."""
         stores, now = self._stores, self._stores.redis.now()
+        if not self._outbox.publisher.up:
+            sightings.note_broker_down(runtime.current())
         runs = stores.ledger.read(lambda db: _to_check(db, now))
         if not (runs and self._outbox.publisher.up):
             return False

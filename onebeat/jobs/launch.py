@@ -77,7 +77,7 @@ def _expire(db: sa.Connection, run: Pending, now: float) -> None:
     records.lock(db, [run.job])
     owed = records.pending_by_id(db, [run.id]).get(run.id)
     if owed and owed.state == QUEUED and not records.read(db, [run.job])[run.job].token:
-        cause = (
+        cause = owed.note or (
             f"no worker on the queue {owed.queue} reported its start in time"
             if owed.published_at
             else "it was not published in time; check the beats and the broker"

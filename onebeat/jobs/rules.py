@@ -26,6 +26,7 @@ from onebeat.jobs.schedules import DAY, Schedule, load, load_to_watch
 LEASE = 10.0
 RENEWAL = 2.0
 LONGEST_BACKOFF = 300.0
+LONGEST_RESEND = 600.0
 FAILURES_TO_REPORT = 3
 SHORTEST_GRACE, LONGEST_GRACE = 30.0, 300.0
 STUCK_AFTER = 900.0

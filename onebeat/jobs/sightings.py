@@ -20,6 +20,7 @@ ALIVE_FOR = 3 * EVERY
 REMEMBERED_FOR = 600.0
 
 _OTHER_LEDGER, _WATCHED, _QUEUE = "other ledger", "watched until", "queue "
+_BROKER_DOWN = "broker down"
 _NOTE = Prepared(lambda dialect: replace(dialect, sightings))
 _RECENT = Prepared(sa.select(sightings).where(sightings.c.seen_at > sa.bindparam("since")))
 
@@ -35,6 +36,9 @@ class Sightings(NamedTuple):
     def watched_until(self) -> float | None:
         """A watchdog has had time to report each incident from before then."""
         return self.seen_at.get(_WATCHED)
+
+    def is_broker_down(self, now: float) -> bool:
+        return self.seen_at.get(_BROKER_DOWN, 0) > now - EVERY
 
     def has_claiming_worker(self, queue: str, since: float = 0) -> bool:
         return self.seen_at.get(_QUEUE + queue, -1) >= since
@@ -56,6 +60,10 @@ def note_other_ledgers(runtime: Runtime) -> None:
     ledgers = {each.ledger for each in presence.processes(runtime) if each.alive and each.ledger}
     if runtime.ledger.known_as and ledgers - {runtime.ledger.known_as}:
         _note(runtime, [_OTHER_LEDGER])
+
+
+def note_broker_down(runtime: Runtime) -> None:
+    _note(runtime, [_BROKER_DOWN])
 
 
 def note_watched(runtime: Runtime, until_ago: float) -> None:

@@ -168,6 +168,8 @@ def hand_back(db: sa.Connection, ticket: Ticket, at: float, note: str | None = N
     """A worker has dropped a message without running it, so beat is to publish another at `at`."""
     _, owed = _lock(db, ticket)
     if owed and owed.state == QUEUED and owed.check_at:
+        if owed.mode == PLAIN:  # It backs off, as a job may have many that are being dropped.
+            at += min(max(at - owed.recorded_at, 0) / 2, rules.LONGEST_RESEND)
         form = owed.form if owed.form == WRAPPED else None
         again = owed._replace(form=form, published_at=None, check_at=at)
         records.update(db, [(owed, owed._replace(note=note) if note else again)])
@@ -257,7 +259,7 @@ def _finish_plain(
     elif owed:
         records.drop_pending(db, [owed.id])
     after = rules.ended(job, ending.outcome, ending.error, run.ended_at or now, now)
-    records.update(db, [(job, after := after._replace(seen_at=now))])
+    records.update(db, [(job, after := after._replace(seen_at=now, alive_until=now))])
     return after
 
 

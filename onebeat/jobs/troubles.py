@@ -172,6 +172,8 @@ def _is_neglected(job: JobState, run: Pending, now: float) -> bool:
 
 
 def _waits_for(run: Pending, seen: sightings.Sightings, now: float) -> str:
+    if seen.is_broker_down(now):  # Its workers are then out of sight, and not to blame.
+        return "beat cannot reach the broker"
     if run.published_at is None and run.headers is None and run.state == QUEUED:
         return "not published: no beat has got its message to the broker"
     if not seen.has_claiming_worker(run.queue, now - sightings.ALIVE_FOR):

@@ -11,7 +11,7 @@ from alerts.checks import CheckError
 from onebeat import settings
 from onebeat.errors import SettingsError, describe, redact
 from onebeat.runtime import Runtime
-from onebeat_ops.doctor import trials
+from onebeat_ops.doctor import schedule, trials
 from onebeat_ops.doctor.remedies import remedy
 from reconcile.errors import PassFailed
 
@@ -45,6 +45,9 @@ def _trials(runtime: Runtime, send: bool) -> Iterator[tuple[str, Callable[[], st
         yield "broker_url", partial(trials.broker, runtime)
     yield "database_url", partial(trials.ledger, runtime)
     yield "replicas", partial(trials.replicas, runtime)
+    if runtime.app:
+        yield "beat_scheduler", partial(schedule.scheduler, runtime.app)
+        yield "beat_schedule", partial(schedule.entries, runtime.app)
     if given.token:
         yield "token", partial(trials.token, given)
     if given.app_database_url:

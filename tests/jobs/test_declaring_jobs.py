@@ -1,5 +1,7 @@
 """How entries and WindowTasks become jobs, and which are refused."""
 
+import json
+
 import pytest
 from celery.beat import BeatLazyFunc
 from celery.schedules import crontab, schedule, solar
@@ -144,3 +146,25 @@ def test_a_stock_beat_whose_clock_runs_fast_loses_no_window(shop, clock):
     task()
     clock.set(HOUR - 0.3)
     assert task.apply(headers={"celery_beat_task": True}).get()["outcome"] == "ran"
+
+
+@pytest.mark.parametrize(
+    ("entry", "state", "cause"),
+    [
+        ({"task": "tasks.bil", "schedule": 5}, "warning", "did you mean tasks.bill?"),
+        ({"task": "tasks.bill", "shedule": 5}, "failed", "needs a 'schedule'"),
+    ],
+)
+def test_doctor_finds_a_slip_in_the_schedule(project, site, entry, state, cause):
+    project(f"""
+    @app.task
+    def bill():
+        pass
+
+    app.conf.beat_scheduler = "onebeat:scheduler"
+    app.conf.beat_schedule = {{"invoices": {entry}}}
+    """)
+    done = site.onebeat("-A", "tasks", "doctor", "--json", check=False)
+    found = {finding["name"]: finding for finding in json.loads(done.stdout)}
+    assert found["beat_scheduler"]["state"] == "failed"
+    assert found["beat_schedule"]["state"] == state and cause in found["beat_schedule"]["detail"]

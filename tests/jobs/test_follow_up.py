@@ -10,7 +10,9 @@ from onebeat.claims import Claim
 from onebeat.jobs import report, troubles
 from onebeat.jobs.follow_up import Evidence, Step, decide
 from onebeat.jobs.model import BARE, PLAIN, RETRYING, UNSAFE, WRAPPED, JobState, Pending
+from tests.jobs.project import statuses
 from tests.jobs.shop import HOUR
+from tests.rig import wait_for
 
 JOB = JobState("bill", "bill", "", PLAIN)
 RUN = Pending("id", "bill", 100, 40, PLAIN, 100, form=WRAPPED, published_at=100)
@@ -43,6 +45,44 @@ def test_a_day_in_a_backlog_brings_only_a_few_copies():
         if decide(run, JOB, BACKLOG, now) is Step.PUBLISH:
             run, copies = run._replace(published_at=now), copies + 1
     assert 5 < copies < 12
+
+
+def copies_and_end(job):
+    """Of a run whose every message a worker drops, as it does for a misspelt task."""
+    run, copies = RUN._replace(note="no such task"), 0
+    for now in range(103, 7200, 3):
+        step = decide(run, job, BACKLOG._replace(queue_depth=0), now)
+        if step is Step.PUBLISH:
+            run, copies = run._replace(published_at=now), copies + 1
+        elif step is not Step.WAIT:
+            return copies, step.outcome
+    return copies, None
+
+
+def test_a_run_that_workers_drop_backs_off_and_ends_as_failed():
+    copies, end = copies_and_end(JOB._replace(queued_due=RUN.due))
+    assert 8 < copies < 16 and end == "failed"
+
+
+def test_a_dropped_run_waits_for_a_later_one_to_find_a_worker():
+    later = JOB._replace(queued_due=RUN.due + 20)
+    assert copies_and_end(later) == (0, "failed")
+    assert copies_and_end(later._replace(alive_until=102))[0] == 1
+
+
+def test_with_the_broker_down_no_worker_is_blamed(shop, clock):
+    shop.add("bill", HOUR)
+    shop.start()
+    clock.set(HOUR)
+    shop.tick()
+    shop.broker.kill()
+
+    def cause():
+        clock.set(HOUR + 400)
+        shop.tick()
+        return str(statuses()["bill"].error)
+
+    wait_for(lambda: "cannot reach the broker" in cause())
 
 
 def test_a_retry_that_nobody_saw_is_unknown():

@@ -99,8 +99,10 @@ def test_a_rolling_upgrade_that_gives_a_task_windows_doubles_and_loses_nothing(
 
     assert_tiled(shop.notes("meter"))
     for event, job in jobs.items():
-        assert len(dues(job)) == len(set(dues(job)))
+        # An old beat's "sent" and a new worker's outcome may both tell of one due time.
+        ended = {run.window for run in runs(job) if run.outcome != "queued"}
         # The last two may have gone to the old worker just before the beat stopped.
-        ended = [run for run in runs(job) if run.outcome != "queued"]
-        assert len(ended) <= len(shop.notes(event)) <= min(len(ended) + 2, len(runs(job)))
+        assert len(ended) <= len(shop.notes(event)) <= min(len(ended) + 2, len(set(dues(job))))
+        claimed = [note["end"] for note in shop.notes(event) if "end" in note]
+        assert len(claimed) == len(set(claimed))
     assert set(range(int(start), int(end), 2)) <= set(dues("plain"))
