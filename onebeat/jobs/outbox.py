@@ -80,7 +80,7 @@ class Outbox:
             for run in (records.pending_of(db, windows) if windows else ())
             if run.mode != PLAIN and run.state == QUEUED and not run.manual
         }
-        owed, replaced = [], []
+        owed, replaced, unreported = [], [], []
         for due in dues:
             entry, job = due.entry, after[due.entry.job]
             if job.paused or due.at <= job.queued_due:
@@ -95,6 +95,8 @@ class Outbox:
                 job = job._replace(due=due.at, start=run.start)
             elif last := earlier.pop(job.name, None):
                 replaced.append(last.id)
+                if last.form == BARE and last.due > job.due:  # Any worker may have run it.
+                    unreported.append(_as_sent(last, self.stores.replica))
                 if last.overdue_at and last.due > job.due:
                     run = run._replace(overdue_at=last.overdue_at)
             if run.mode != PLAIN and job.token and job.alive_until > now:
@@ -105,6 +107,7 @@ class Outbox:
             owed.append(Message(entry, run))
         records.update(db, ((known[name], job) for name, job in after.items()))
         records.drop_pending(db, replaced)
+        records.save_runs(db, unreported)
         records.add_pending(db, (message.run for message in owed))
         return [message for message in owed if message.run.form]
 
@@ -192,6 +195,11 @@ class Outbox:
 
 def _new_job(due: Due) -> JobState:
     return due.entry.new_job(since=due.at - 0.001)
+
+
+def _as_sent(run: Pending, replica: str) -> Run:
+    outcome = SENT if run.published_at else IN_DOUBT
+    return Run(run.job, run.recorded_at, run.id, run.due, run.start, replica, outcome, id=run.id)
 
 
 def _advanced(job: JobState, due: Due) -> JobState:
