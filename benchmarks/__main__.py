@@ -15,6 +15,7 @@ NAMES = (
     "scaling",
     "replicas",
     "beat",
+    "schedules",
     "watching",
     "reconcile",
     "checks",

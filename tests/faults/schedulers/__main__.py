@@ -43,6 +43,8 @@ def main(seed: int, seconds: int, keep: Path | None) -> None:
         sum(getattr(v, n) for v in windows) for n in ("windows", "ran", "succeeded")
     )
     print(f"WindowTasks: {due} windows, {ran} started, {succeeded} succeeded")
+    for name, verdict in result.stored.items():
+        print(f"Edited meanwhile, {name}: {verdict.due} due times, {verdict.started} started")
     for name, cases in (violations := result.violations()).items():
         print(f"BROKEN: {name}: {cases[:3]}")
     if violations:

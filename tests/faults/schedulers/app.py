@@ -66,3 +66,5 @@ for kind, options in kinds.items():
         task = app.task(work, name=f"{job}.task{_TASK}", bind=True, **options)
         entry = {"task": task.name, "schedule": period, "args": [job, _ARGUMENT]}
         app.conf.beat_schedule[f"{job}.entry{_ENTRY}"] = entry
+for name in ("stored.recurring", "stored.once"):
+    app.task(work, name=name, bind=True)

@@ -14,6 +14,7 @@ def test_every_due_time_starts_once_through_faults_and_a_deploy(tmp_path, postgr
     assert result.violations() == {}, result.faults
     verdicts = result.plain[plan.ONEBEAT].values()
     assert sum(each.started for each in verdicts) > sum(each.due for each in verdicts) / 3
+    assert all(each.started for each in result.stored.values())
 
 
 def run(due, began=0.1, finished=True, since=None):
