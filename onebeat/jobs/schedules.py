@@ -226,6 +226,10 @@ class Shifted(Schedule):
     def words(self) -> str:
         return f"{load(self.base).words}, offset by {durations.spell(self.offset)}"
 
+    @cached_property
+    def text(self) -> str:
+        return _as_several(self.base, offset=self.offset)
+
 
 @dataclass(frozen=True)
 class Once(Schedule):
@@ -243,6 +247,10 @@ class Once(Schedule):
     def words(self) -> str:
         return f"once at {datetime.fromtimestamp(self.at, UTC):%Y-%m-%d %H:%M:%S} UTC"
 
+    @cached_property
+    def text(self) -> str:
+        return _as_several(_SELDOM, at=self.at)
+
 
 class _Unreadable(Once):
     words = "unreadable on this machine"
@@ -250,7 +258,13 @@ class _Unreadable(Once):
 
 UNREADABLE: Schedule = _Unreadable(0)
 
-_KINDS = {kind.__name__: kind for kind in (Interval, Cron, Solar, Shifted, Once)}
+_KINDS = {kind.__name__: kind for kind in (Interval, Cron, Solar)}
+_SELDOM = Interval(3650 * DAY).text
+
+
+def _as_several(part: str, **more: float) -> str:
+    """Version 0.1 fails on a kind that it does not know, but ignores more fields in this one."""
+    return json.dumps({"Several": {**more, "parts": [part]}})
 
 
 def _plus(moment: float, offset: float) -> float:
@@ -262,6 +276,10 @@ def _plus(moment: float, offset: float) -> float:
 def load(text: str) -> Schedule:
     """The schedule whose `text` this is."""
     [(name, fields)] = json.loads(text).items()
+    if "at" in fields:
+        return Once(fields["at"])
+    if "offset" in fields:
+        return Shifted(fields["parts"][0], fields["offset"])
     if name == "Several":
         return Several(tuple(fields["parts"]))
     schedule: Schedule = _KINDS[name](**fields)

@@ -18,7 +18,7 @@ from onebeat.ledger.schema import Key, Time, metadata, partial_index
 STORED, DJANGO = "stored", "django-celery-beat"
 SOURCES = (STORED, DJANGO)
 
-_ONCE = Once(0).text.partition(":")[0]
+_ONCE = Once(0).text.partition("0")[0]  # How the text of every one-off begins.
 _WAITING = "next_due IS NOT NULL AND NOT held"
 
 table = sa.Table(

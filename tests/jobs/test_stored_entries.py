@@ -17,9 +17,10 @@ from onebeat import runtime, scheduling
 from onebeat.errors import Unavailable
 from onebeat.jobs import control, records, report, stored, stored_edits, troubles
 from onebeat.jobs.schedules import load
-from tests.jobs.project import runs, statuses
+from tests.jobs.project import assert_tiled, runs, statuses
 from tests.jobs.shop import DAY, HOUR, idle
 from tests.rig import wait_for
+from tests.rig.release import released
 
 
 @pytest.fixture
@@ -281,3 +282,37 @@ def test_scheduling_needs_only_the_ledger_and_raises_without_it(site, postgres_p
     postgres_proxy.cut()
     with pytest.raises(Unavailable, match="ledger"):
         onebeat.schedule("b", "bill", every=5)
+
+
+def test_the_last_release_still_shows_its_status_beside_stored_entries(site, shop, clock, at):
+    onebeat.schedule("trial-42", "bill", at=at(0))
+    onebeat.schedule("sync-42", "bill", every="1h", spread="1h")
+    clock.set(2 * HOUR)
+    assert len(calls(shop)) == 2
+    done = site.onebeat("status", env=released(), check=False)
+    assert "trial-42" in done.stdout and "sync-42" in done.stdout, done.stderr
+
+
+def test_a_real_worker_runs_entries_once_and_nothing_shows_their_arguments(project, site, receiver):
+    shop = project("""
+    onebeat.install(app)
+
+    @app.task(name="plain")
+    def plain(token):
+        note("plain")
+        raise RuntimeError(f"{token} was refused")
+
+    @app.task(name="meter", base=onebeat.WindowTask, safe_to_repeat=False)
+    def meter(account):
+        note(account)
+    """)
+    site.activate()
+    processes = site.worker(), site.beat(), site.beat()
+    onebeat.schedule("a", "meter", at=datetime.now(UTC), args=["once"])
+    onebeat.schedule("b", "meter", every=1, spread=1, args=["each"])
+    onebeat.schedule("c", "plain", every=2, args=[SECRET])
+    [alert] = receiver.wait_for_alerts(1, "onebeat_job_failed")
+    assert_tiled(shop.wait_for("each", 3))
+    assert len(shop.wait_for("once")) == 1
+    shown = [alert, runs(), statuses(), *(beat.output() for beat in processes[1:])]
+    assert alert["subject"] == "c" and SECRET not in str(shown)
