@@ -1,6 +1,7 @@
 """The way of a run in the process that does the work, for plain tasks and WindowTasks alike."""
 
 import json
+import math
 import secrets
 import time
 from collections.abc import Callable, Iterator
@@ -267,10 +268,9 @@ class Attempt:
             stores.release(self._claims, [self._name], self.start.token)
             return
         due = max(self.run.due, self._mark)
-        if ticket.mode == PLAIN:
+        until = math.inf if ticket.mode == PLAIN else load(ticket.schedule).after(due)
+        if math.isinf(until):  # No later window takes the place of this claim.
             until = stores.redis.now() + _REDELIVERED_WITHIN
-        else:
-            until = load(ticket.schedule).after(due)
         stores.hold(self._claims, [(self._name, due, until)], self.start.token)
 
 
