@@ -9,13 +9,13 @@ from onebeat.runtime import Runtime, current
 from onebeat.settings import Settings
 from reconcile import guard, listing, notices, providers
 from reconcile import settings as reconcile_settings
-from reconcile.carryover import Carryover
 from reconcile.deadline import Deadline, side_by_side
 from reconcile.diff import LIVE, Diff, Row, State, diff, is_gone
 from reconcile.errors import GuardStopped, PassFailed, ProviderError
 from reconcile.providers import Sandbox
 from reconcile.providers.provider import asking
 from reconcile.report import Report
+from reconcile.state import ReconcileState
 from reconcile.user_table import UserTable
 from reconcile.writer import Writer
 
@@ -62,20 +62,20 @@ class Pass:
         self._settings = own = reconcile_settings.read(runtime.settings)
         self._provider = providers.load(own.provider)
         self._table = UserTable(runtime.settings.app_database_url, own, self._provider.listed_as)
-        self._carryover = Carryover(runtime, frozen=preview)
+        self._state = ReconcileState(runtime, frozen=preview)
         self._deadline = Deadline(own.timeout)
         self._now = runtime.redis.now
         self._progress = progress or (lambda stage, done, total: None)
         self._preview = preview
-        self.writer = Writer(self._table, self._carryover, self._deadline)
+        self.writer = Writer(self._table, self._state, self._deadline)
 
     def run(self) -> Report:
-        with closing(self._carryover):
+        with closing(self._state):
             # Rows first: every sandbox that they name is then older than the listing.
             rows = self._table.read()
             listed = self._list(len(rows))
             found = diff(rows, listed)
-            expected = self._carryover.expected(found.missing.__contains__)
+            expected = self._state.expected(found.missing.__contains__)
             report = Report(len(rows), len(listed), skipped=_reasons(found.unknown))
             if not listed:
                 self._distrust_empty_listing(found)
@@ -94,7 +94,7 @@ class Pass:
             return report
 
     def _list(self, rows: int) -> dict[str, Sandbox]:
-        total, splits = self._carryover.last_listing() or (rows, [])
+        total, splits = self._state.last_listing() or (rows, [])
         splits = splits or listing.guess_splits(self._provider, total, self._now(), self._deadline)
         listed: dict[str, Sandbox] = {}
 
@@ -104,9 +104,9 @@ class Pass:
         try:
             listing.read(self._provider, splits, self._deadline, listed, progress)
         except PassFailed:
-            self._carryover.expected(lambda name: name not in listed)  # A sighting counts even so.
+            self._state.expected(lambda name: name not in listed)  # A sighting counts even so.
             raise
-        self._carryover.keep_listing(len(listed), listing.split(listed.values()))
+        self._state.keep_listing(len(listed), listing.split(listed.values()))
         return listed
 
     @asking()
@@ -117,7 +117,7 @@ class Pass:
         for sandbox_id in islice(found.doubted, 3):
             sandbox = self._find(sandbox_id)
             if sandbox and sandbox.state in LIVE:
-                self._carryover.forget([sandbox_id])
+                self._state.forget([sandbox_id])
                 raise ProviderError(
                     f"the provider's listing is empty, though sandbox {sandbox_id} is "
                     f"{sandbox.state}; check reconcile.provider, and its filter if it has one"
@@ -137,11 +137,11 @@ class Pass:
         side_by_side(ask, sample, self._deadline)
         if alive:
             side_by_side(ask, sorted(unlisted - {*sample}), self._deadline)
-            self._carryover.forget(alive)
+            self._state.forget(alive)
         return alive
 
     def _stop(self, found: Diff) -> None:
-        self._carryover.keep_stopped(found.missing)
+        self._state.keep_stopped(found.missing)
         for sandbox_id in found.missing:
             self.writer.note(found.doubted[sandbox_id], "gone", "stopped")
 
@@ -182,9 +182,9 @@ class Pass:
     def _remember(
         self, answers: Mapping[str, Sandbox | None], missing_since: Mapping[str, float | None]
     ) -> None:
-        self._carryover.forget([name for name, sandbox in answers.items() if sandbox])
+        self._state.forget([name for name, sandbox in answers.items() if sandbox])
         first = [name for name, one in answers.items() if not (one or missing_since.get(name))]
-        self._carryover.keep_missing(first, self._now())
+        self._state.keep_missing(first, self._now())
 
     def _set(self, rows: list[Row], state: State) -> None:
         if self._preview:

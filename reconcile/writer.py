@@ -6,10 +6,10 @@ from collections import deque
 from collections.abc import Sequence
 
 from onebeat.app_database import Rejected
-from reconcile.carryover import Carryover
 from reconcile.deadline import Deadline
 from reconcile.diff import Row, State
 from reconcile.report import Change, Outcome
+from reconcile.state import ReconcileState
 from reconcile.user_table import UserTable
 
 log = logging.getLogger(__name__)
@@ -19,10 +19,10 @@ _BATCH = 100
 class Writer:
     """Threads that write at once share a transaction, so a pass needs one connection."""
 
-    def __init__(self, table: UserTable, carryover: Carryover, deadline: Deadline) -> None:
+    def __init__(self, table: UserTable, state: ReconcileState, deadline: Deadline) -> None:
         self.changes: list[Change] = []
         self.refusal: str | None = None
-        self._table, self._carryover, self._deadline = table, carryover, deadline
+        self._table, self._state, self._deadline = table, state, deadline
         self._waiting: deque[tuple[Row, State]] = deque()
         self._lock = threading.Lock()
 
@@ -57,7 +57,7 @@ class Writer:
         made = [self._change(*one, outcome) for one, outcome in zip(batch, outcomes, strict=True)]
         for change in made:
             log.info("Reconciled sandbox %s, row %s", change.sandbox_id, change)
-        self._carryover.audit(made)
+        self._state.audit(made)
         self.changes.extend(made)
 
     def _change(self, row: Row, state: State, outcome: Outcome) -> Change:

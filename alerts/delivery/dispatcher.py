@@ -121,15 +121,15 @@ class Dispatcher:
     def _dispatch(self) -> float:
         """Serve each queue that is due. Returns how long it is until one is due again."""
         all_queues = tuple(self._pools)
-        outlook = self._store.read(lambda db: queues.next_due(db, all_queues), _DEADLINE)
+        next_due = self._store.read(lambda db: queues.next_due(db, all_queues), _DEADLINE)
         now, has_more = self._redis.now(), False
-        may_mute = outlook.silenced_until > now or bool(self._runtime.settings.inhibits)
-        for queue, due_at in outlook.queues.items():
+        may_mute = next_due.silenced_until > now or bool(self._runtime.settings.inhibits)
+        for queue, due_at in next_due.queues.items():
             if due_at <= now and (room := self._pools[queue].room) > 0:
                 has_more |= self._serve(self._pools[queue], room, may_mute)
-        if outlook.groups_due_at <= now:
+        if next_due.groups_due_at <= now:
             has_more |= mutes.advance_groups(self._runtime, may_mute)
-        soonest = min([outlook.groups_due_at, *outlook.queues.values()]) - self._redis.now()
+        soonest = min([next_due.groups_due_at, *next_due.queues.values()]) - self._redis.now()
         return 0 if has_more else soonest if soonest > 0 else _SOON
 
     def _serve(self, pool: ChannelPool, room: int, may_mute: bool) -> bool:

@@ -35,18 +35,18 @@ class Queue(NamedTuple):
     urgent: bool
 
 
-class Outlook(NamedTuple):
+class NextDue(NamedTuple):
     queues: dict[Queue, float]
     """When each that is not empty may next send."""
     groups_due_at: float
     silenced_until: float
 
 
-def next_due(db: sa.Connection, queues: tuple[Queue, ...]) -> Outlook:
+def next_due(db: sa.Connection, queues: tuple[Queue, ...]) -> NextDue:
     ((groups_at, silenced_until, *row),) = _next_due(queues).rows(db, {})
     times = zip(queues, row[::2], row[1::2], strict=True)
     due = {queue: max(at, allowed_at or 0) for queue, at, allowed_at in times if at is not None}
-    return Outlook(due, math.inf if groups_at is None else groups_at, silenced_until or 0)
+    return NextDue(due, math.inf if groups_at is None else groups_at, silenced_until or 0)
 
 
 def due(

@@ -52,7 +52,7 @@ class History:
         for period in plan.PERIODS:
             safe, unsafe = f"safe-{period}", f"unsafe-{period}"
             verdicts[safe] = job_checker.check_safe(safe, self._runs_of(safe), period, log, *span)
-            verdicts[unsafe] = job_checker.check_unsafe(self._runs_of(unsafe), period, *span)
+            verdicts[unsafe] = job_checker.check_unsafe(self._runs_of(unsafe), period, *span, log)
         return verdicts
 
     def violations(self) -> dict[str, list]:

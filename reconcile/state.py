@@ -25,7 +25,7 @@ log = logging.getLogger(__name__)
 _BATCH = 2000
 
 
-class Carryover:
+class ReconcileState:
     """With `frozen`, as in a preview, it recalls and keeps nothing new."""
 
     def __init__(self, runtime: Runtime, frozen: bool) -> None:
