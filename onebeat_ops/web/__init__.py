@@ -4,7 +4,7 @@ from importlib.util import find_spec
 
 import click
 
-MODULES = ("a2wsgi", "flask", "msgspec", "prometheus_client", "uvicorn", "uvloop")
+MODULES = ("a2wsgi", "flask", "httptools", "msgspec", "prometheus_client", "uvicorn", "uvloop")
 
 
 @click.command()
