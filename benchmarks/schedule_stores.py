@@ -1,7 +1,7 @@
 """The projects that `schedules` measures: each scheduler, with entries in its own store.
 
 Each has `shop.py`, the app, and `store.py`, with the functions `fill`, `edit` and `burst`. Entry
-`idle-N` is due daily, half a day from now, and `probe-N` each second.
+`idle-N` is due daily, half a day or more from now, and `probe-N` each second.
 """
 
 from typing import NamedTuple
@@ -14,7 +14,7 @@ from celery import Celery, signals
 
 app = Celery("shop", broker={broker!r})
 app.conf.update(beat_scheduler={scheduler!r}, beat_max_loop_interval=1)
-app.conf.redbeat_redis_url = {broker!r}
+app.conf.update(redbeat_redis_url={broker!r}, redbeat_lock_timeout=300)
 
 @app.task(name="bill")
 def bill(account):
@@ -73,7 +73,7 @@ def copy(model, numbers):
     pipe.execute(), model.delete()
 
 def fill(first, last, probes):
-    copy(save("model", 86400, 0, 43200), range(first, last))
+    copy(save("model", 86400, 0), range(first, last))
     for i in range(probes):
         save(f"probe-{i}", 1, i, queue="probe")
 

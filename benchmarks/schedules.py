@@ -65,6 +65,8 @@ class Bench:
                 raise RuntimeError(f"{self._contender.name} published nothing")
             time.sleep(0.005)
         yield beat, time.time() - began
+        if not beat.alive:
+            raise RuntimeError(f"{self._contender.name} ended:\n{beat.output()[-2000:]}")
         beat.kill()
 
     def steady(self) -> Steady:
