@@ -99,7 +99,11 @@ def refresh(
         elif row:
             copies.append(copy := copy_of(row, old, conf, now))
             if fault := Origin.of(copy.origin).fault:
-                faults[copy] = fault
+                # Every beat finds it, and that is one failure.
+                if not old or Origin.of(old.origin).fault != fault or (old.next_due or 0) <= now:
+                    faults[copy] = fault
+                else:
+                    copies[-1] = copy._replace(next_due=old.next_due)
             elif old and Origin.of(old.origin).fault:
                 mended.append(name)
             if not old or old.removed_at or (old.task, old.schedule) != (copy.task, copy.schedule):

@@ -19,6 +19,7 @@ from onebeat.jobs.schedules import Interval, Schedule, Shifted, load
 from onebeat.jobs.stores import Stores
 
 _BATCH = 500
+_ROUTE = ("queue", "exchange", "routing_key")
 
 
 class Twins:
@@ -95,6 +96,9 @@ class Twins:
         if row.name in self._named:
             return self._named[row.name]
         for entry in self._by_task.get(row.task, ()):
+            options = entry.definition.options
+            if any((getattr(row, name) or None) != options.get(name) for name in _ROUTE):
+                continue
             with suppress(ValueError, OverflowError):
                 given = [entry.definition.args or [], entry.definition.kwargs]
                 schedule = _unshifted(timetable(row, None, self._zone, now)[0])
