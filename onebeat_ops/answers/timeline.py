@@ -1,12 +1,12 @@
 """One key's story: what was accepted and why, what held it back, and each attempt to send."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 
 import sqlalchemy as sa
 
 from alerts import policy
-from alerts.incidents import CHECK, TOLD
+from alerts.incidents import CHECK, NEVER, TOLD
 from alerts.muting import Muter
 from alerts.store import groups, muting
 from alerts.store.tables import alerts as alert_rows
@@ -91,7 +91,9 @@ def _story(
         return None
     # After its messages, so that the summary is never behind the events.
     incident = incidents.incident(runtime, incident_id) if incident_id else None
-    of_groups = _group_messages(runtime, incident, limit) if incident else []
+    others, has_more = (
+        _milestones(runtime, incident, ids[:limit], limit) if incident else ([], False)
+    )
     query = sa.select(windows.c.ends_at, windows.c.firing).where(windows.c.key == key)
     ends_at, unresolved = runtime.ledger.read(lambda db: db.execute(query).first()) or (0, True)
     now = runtime.redis.fresh_now()  # Last, or a window closed meanwhile would seem open.
@@ -110,9 +112,8 @@ def _story(
             summary += " The next one goes out."
         if state == "ended" and (last := incident or next(iter(alerts), None)) and last.deliveries:
             summary += _unreached(last, ())
-    events = [
-        e for alert in (*reversed(alerts), *reversed(of_groups)) for e in events_of(alert, now)
-    ]
+    messages = sorted([*alerts, *others], key=lambda each: each.accepted_at)
+    events = [event for message in messages for event in events_of(message, now)]
     events += [*map(silencing, silenced), *(closing(incident) if incident else ())]
     latest = incident or (alerts[0] if alerts else silenced[0])
     return Timeline(
@@ -126,7 +127,7 @@ def _story(
         events=sorted(events, key=lambda event: event.at),
         alerts=alerts,
         silenced=silenced,
-        has_earlier=len(ids) > limit or len(of_groups) >= limit,
+        has_earlier=len(ids) > limit or has_more,
         repeats_are_live=runtime.redis.up,
         incident=incident,
     )
@@ -138,23 +139,31 @@ def _newest(key: str, since: float, limit: int) -> "sa.Select[str]":
     return query.order_by(alert_rows.c.accepted_at.desc()).limit(limit)
 
 
-def _group_messages(runtime: Runtime, incident: Incident, limit: int) -> list[Accepted]:
-    """What its routes sent for it. The ledger forgets a member that has left, so ask the routes."""
+def _milestones(
+    runtime: Runtime, incident: Incident, known: Collection[str], limit: int
+) -> tuple[list[Accepted], bool]:
+    """Its first alert, its groups' messages, and what its reminders have crowded out of `known`.
+
+    Also whether there are more. The ledger forgets a member that has left, so the routes are asked.
+    """
     routed = policy.groups_for(message_of(incident), runtime.settings)
     keys = {groups.key_for(*membership, incident.incident_id) for membership in routed}
     joined = sa.select(members.c.group_key).where(members.c.incident_id == incident.incident_id)
+    is_reminder, since = alert_rows.c.event == "reminder", incident.opened_at
+    until = NEVER if incident.is_open else (incident.closes_at or 0) + _GROUP_LAG
 
-    def work(db: sa.Connection) -> list[str]:
-        found: list[str] = []
+    def work(db: sa.Connection) -> list[Sequence[str]]:
+        own = _newest(incident.key, since, limit + 1).where(~is_reminder)
+        queries = [own.where(alert_rows.c.incident_id == incident.incident_id)]
         for key in sorted(keys.union(db.scalars(joined))):
-            query = _newest(key, incident.opened_at, limit)
-            if not incident.is_open:
-                end = (incident.closes_at or 0) + _GROUP_LAG
-                query = query.where(alert_rows.c.accepted_at <= end)
-            found += db.scalars(query)
-        return found
+            theirs = _newest(key, since, limit + 1).where(alert_rows.c.accepted_at <= until)
+            queries += [theirs.where(is_reminder), theirs.where(~is_reminder)]
+        return [db.scalars(query).all() for query in queries]
 
-    return accepted.read(runtime, runtime.ledger.read(work), with_attempts=True)
+    found = runtime.ledger.read(work)
+    ids = {incident.incident_id}.union(*(each[:limit] for each in found)).difference(known)
+    has_more = any(len(each) > limit for each in found)
+    return accepted.read(runtime, sorted(ids), with_attempts=True), has_more
 
 
 def _while_open(incident: Incident, held_until: float | None, now: float) -> Iterator[str]:

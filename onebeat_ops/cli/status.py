@@ -8,7 +8,7 @@ from onebeat_ops.cli import options, silence, terminal
 from onebeat_ops.cli.history import delivered
 from onebeat_ops.cli.mistakes import Failure
 from onebeat_ops.cli.options import examples
-from onebeat_ops.cli.terminal import heading, relative, say, table
+from onebeat_ops.cli.terminal import ago, heading, relative, say, table
 
 if TYPE_CHECKING:
     from onebeat.jobs.report import JobStatus
@@ -95,7 +95,7 @@ def _show(found: "Status", limit: int) -> None:
 
 def _replicas(replicas: "list[Replica]", now: float) -> None:
     rows = [
-        (one.name, relative(one.seen_at, now), ", ".join(one.alive) or "-", ", ".join(one.silent))
+        (one.name, ago(one.seen_at, now), ", ".join(one.alive) or "-", ", ".join(one.silent))
         for one in replicas
     ]
     table(("NAME", "SEEN", "ALIVE", "SILENT"), rows, "None is running.")
@@ -108,7 +108,7 @@ def _jobs(jobs: "list[JobStatus]", limit: int, now: float) -> None:
             job.name,
             job.schedule,
             job.state,
-            relative(job.last_success, now),
+            ago(job.last_success, now),
             relative(job.next_due, now),
             _trouble(job, now),
         )
@@ -120,7 +120,7 @@ def _jobs(jobs: "list[JobStatus]", limit: int, now: float) -> None:
 
 def _trouble(job: "JobStatus", now: float) -> str | None:
     if job.failures > 1 and job.failing_since:
-        first = relative(job.failing_since, now)
+        first = ago(job.failing_since, now)
         return f"{job.failures:,} failures in a row, the first {first}: {job.error}"
     return job.error
 
@@ -134,8 +134,8 @@ def _firing(firing: "Firing", now: float) -> None:
             alert.kind,
             alert.subject,
             f"{alert.times:,}",
-            relative(alert.opened_at, now),
-            relative(alert.seen_at, now),
+            ago(alert.opened_at, now),
+            ago(alert.seen_at, now),
             ", ".join(
                 f"{m} by {alert.acked_by}" if m == "acknowledged" else m for m in alert.marks
             ),
@@ -151,14 +151,14 @@ def _firing(firing: "Firing", now: float) -> None:
 
 def _backlog(backlog: "list[Backlog]", now: float) -> None:
     heading("Backlog")
-    rows = [(one.channel, one.waiting, relative(one.since, now), one.error) for one in backlog]
+    rows = [(one.channel, one.waiting, ago(one.since, now), one.error) for one in backlog]
     table(("CHANNEL", "WAITING", "OLDEST", "LAST ERROR"), rows, "These settings name no channel.")
 
 
 def _failed(failed: "Failed", now: float) -> None:
     heading(f"Failed deliveries: {failed.count} (`onebeat retry` queues them again)")
     rows = [
-        (relative(one.failed_at, now), one.channel, one.kind, one.subject, one.alert_id, one.error)
+        (ago(one.failed_at, now), one.channel, one.kind, one.subject, one.alert_id, one.error)
         for one in failed.deliveries
     ]
     table(("FAILED", "CHANNEL", "KIND", "SUBJECT", "ALERT", "ERROR"), rows)

@@ -94,6 +94,11 @@ def relative(at: float | None, now: float) -> str:
     return f"in {length}" if at > now else f"{length} ago"
 
 
+def ago(at: float | None, now: float) -> str:
+    """For what has happened, even if that was after `now` was read."""
+    return relative(at and min(at, now), now)
+
+
 def figures(facts: dict[str, object]) -> str:
     return ", ".join(f"{name}: {value}" for name, value in facts.items())
 

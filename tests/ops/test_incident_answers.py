@@ -96,10 +96,10 @@ def test_why_tells_of_the_group_the_reminder_the_step_and_the_acknowledgement(si
     """)
     site.activate()
     alerts.send_many(Alert("down", subject, severity="P1") for subject in (1, 2))
-    assert "waits for the next message of its group" in why("down", 2).summary
-    story = told("down", 2, "accepted", "grouped", "reminded", "escalated", "delivered")
+    told("down", 2, "accepted", "grouped", "reminded", "escalated", "delivered")
     wait_for(lambda: reached("down", 2) == {"ops", "second"})
-    assert story.incident.marks == ["escalated"] and "not routed" not in why("down", 2).summary
+    story = why("down", 2)
+    assert story.incident.marks == ["escalated"] and "not routed" not in story.summary
     alerts.ack("down", 1, by="on-call")
     assert "on-call has acknowledged it" in told("down", 2, "acknowledged").summary
     alerts.send("down", 3, severity="P1")
@@ -109,6 +109,13 @@ def test_why_tells_of_the_group_the_reminder_the_step_and_the_acknowledgement(si
         alerts.resolve("down", subject)
     wait_for(lambda: maintain() or "whole group" in str(why("down", 2).events))
     assert "grouped" in [event.what for event in why("down", 2).events]
+
+
+def test_why_says_that_an_alert_waits_for_its_group(site):
+    site.configure('[[routes]]\nchannels = "ops"\ngroup_by = ["kind"]\ngroup_wait = "1h"')
+    site.activate()
+    alerts.send("down", 1)
+    assert "waits for the next message of its group" in why("down", 1).summary
 
 
 def test_a_channel_that_an_escalation_reached_counts_as_told(any_site):
@@ -123,6 +130,15 @@ def test_a_channel_that_an_escalation_reached_counts_as_told(any_site):
     alerts.send("down", 1, severity="P1")
     wait_for(lambda: maintain() or reached("down", 1) == {"ops", "second"})
     assert "escalated" in why("down", 1).summary and "not routed" not in why("down", 1).summary
+
+
+def test_reminders_do_not_crowd_out_how_an_incident_began(site):
+    site.configure('[[routes]]\nchannels = "ops"\nremind = "1s"')
+    site.activate()
+    alerts.send("down", 1, severity="P1")
+    told("down", 1, "reminded")
+    story = answers.timeline(runtime.current(), key_of("down", 1), limit=1)
+    assert story.has_earlier and story.events[0].what == "accepted"
 
 
 def test_why_names_what_inhibits_an_alert_and_a_source_that_dropped_one(site):
