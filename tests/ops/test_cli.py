@@ -52,6 +52,7 @@ def test_every_command_has_examples_that_parse():
         assert examples, path
         for words in examples:
             words = [word for word in words[words.index("onebeat") + 1 :] if word != "--json"]
+            words = words[2:] if words[0] == "-A" else words
             depth = 2 if tuple(words[:2]) in known else 1
             known[tuple(words[:depth])].make_context("example", words[depth:])
 
