@@ -130,7 +130,8 @@ def _alert_for_many(current: runtime.Runtime, its: Sequence[Trouble]) -> Alert:
     names = ", ".join(sorted(each.job.shown for each in its)[:_NAMED])
     body = (
         f"Since {_spell(since)}. The first was {job.shown}: {cause}\n"
-        f"Among them: {names}. `onebeat status` shows more."
+        f"Among them: {names}. That is the count so far, and no alert follows if it grows. "
+        "`onebeat status` shows more."
     )
     subject = _ALL_OF.format(task=job.task)
     return Alert(KINDS[kind], subject, title, body, labels={"job": subject, "task": job.task})
