@@ -7,7 +7,15 @@ are the ledger's alone.
 
 from onebeat_ops.answers.accepted import Accepted, Attempt, Delivery
 from onebeat_ops.answers.activity import Action, activity
-from onebeat_ops.answers.backlog import Backlog, Failed, Undelivered, backlog, failed, undelivered
+from onebeat_ops.answers.backlog import (
+    Backlog,
+    Failed,
+    Undelivered,
+    backlog,
+    channels,
+    failed,
+    undelivered,
+)
 from onebeat_ops.answers.counts import Count
 from onebeat_ops.answers.events import Event
 from onebeat_ops.answers.firing import Firing, Search, firing, search
@@ -40,6 +48,7 @@ __all__ = [
     "Undelivered",
     "activity",
     "backlog",
+    "channels",
     "failed",
     "firing",
     "history",

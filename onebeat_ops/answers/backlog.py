@@ -79,6 +79,14 @@ def failed(runtime: Runtime, limit: int = 20, most: int | None = None) -> Failed
     return runtime.ledger.read(lambda db: _failed(db, limit, most or MOST_FAILURES_COUNTED))
 
 
+def channels(runtime: Runtime, limit: int = 20) -> tuple[list[Backlog], Failed]:
+    """`backlog` and `failed`. A delivery that fails between the two reads is not in both."""
+    waiting, lost = backlog(runtime), failed(runtime, limit)
+    if any(one.since and one.waiting.exact and one.channel in lost.by_channel for one in waiting):
+        waiting = backlog(runtime)
+    return waiting, lost
+
+
 def undelivered(
     runtime: Runtime,
     state: str,

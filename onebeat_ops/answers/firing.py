@@ -1,5 +1,6 @@
 """What is firing, which is every open incident; and the search among all incidents."""
 
+import json
 from dataclasses import dataclass
 from typing import Any
 
@@ -15,7 +16,7 @@ from onebeat.severities import LEVELS, NAMES
 from onebeat_ops.answers import paging
 from onebeat_ops.answers.counts import Count, count, total
 from onebeat_ops.answers.incidents import Incident, read
-from onebeat_ops.answers.paging import Condition, Page, holds_of, mentions
+from onebeat_ops.answers.paging import Condition, Page, holds_of, mentions, words_of
 
 MOST_COUNTED = 10_000
 STATES = ("firing", "unacknowledged", "acknowledged", "stale", "flapping", "closed", "all")
@@ -90,7 +91,7 @@ def _tally(db: sa.Connection, level: int, now: float) -> tuple[int, ...]:
 def _find(db: sa.Connection, wanted: Search, after: str, limit: int, now: float) -> Page[Any]:
     """Open incidents are read from their own index. Any other is found by its first alert."""
     conditions = [each for state, each in _states(now).items() if state == wanted.state]
-    words = mentions(wanted.text, *_latest.c["title", "kind", "subject", "labels"])
+    words = [_mentions(word) for word in words_of(wanted.text)]
     if wanted.subject and not wanted.kind:
         words.append(_latest.c.subject == text.fit(wanted.subject, text.SUBJECT))
     conditions += [_own.kind == wanted.kind] if wanted.kind else []
@@ -105,6 +106,14 @@ def _find(db: sa.Connection, wanted: Search, after: str, limit: int, now: float)
     first = (alerts if few is None else few).c
     is_wanted = holds_of(_own.id == first.id, [*conditions, _own.level.in_(levels)])
     return paging.scan(db, {"": sa.true()}, first["accepted_at", "id"], [is_wanted], after, limit)
+
+
+def _mentions(word: str) -> Condition:
+    """Labels are shown as name=value, and stored as JSON."""
+    name, equals, value = word.partition("=")
+    stored = json.dumps({name: value} if equals else word)[1:-1]
+    [in_text] = mentions(word, *_latest.c["title", "kind", "subject"])
+    return in_text | _latest.c.labels.icontains(stored, autoescape=True)
 
 
 def _few_alerts(db: sa.Connection, wanted: Search) -> sa.Subquery | None:

@@ -57,11 +57,15 @@ def scan(
     return Page([row[-1] for _, row in found])
 
 
+def words_of(search: str) -> list[str]:
+    return text.fit(search, text.TITLE).split()[:_MOST_WORDS]
+
+
 def mentions(search: str, *columns: sa.ColumnElement[str]) -> list[Condition]:
     """That each word of `search` is in one of the columns, in upper or lower case."""
     return [
         sa.or_(*(column.icontains(word, autoescape=True) for column in columns))
-        for word in text.fit(search, text.TITLE).split()[:_MOST_WORDS]
+        for word in words_of(search)
     ]
 
 

@@ -13,7 +13,7 @@ from onebeat.jobs.report import JobStatus
 from onebeat.ledger.schema import touch
 from onebeat.runtime import Runtime
 from onebeat.settings import Settings
-from onebeat_ops.answers.backlog import Backlog, Failed, backlog, failed
+from onebeat_ops.answers.backlog import Backlog, Failed, channels
 from onebeat_ops.answers.firing import Firing, firing
 
 NOT_INSTALLED = "No beat schedules the checks or reconcile: its app must call onebeat.install(app)"
@@ -69,16 +69,17 @@ def status(runtime: Runtime, limit: int = 50) -> Status:
     at, ledger = runtime.redis.now(), runtime.ledger
     known = Status(at, redis, Store(True), replicas=found)
     try:
+        waiting, lost = channels(runtime, limit)
         known = replace(
             known,
             ledger_id=ledger.identity(),
             jobs=ledger.read(lambda db: report.jobs(db, at, max(limit, _JOBS_JUDGED))),
             firing=firing(runtime, limit),
-            backlog=backlog(runtime),
-            failed=failed(runtime, limit),
+            backlog=waiting,
+            failed=lost,
+            failing=list(lost.by_channel),
             silences=ledger.read(lambda db: silences.ending_after(db, at)),
         )
-        known = replace(known, failing=list(known.failed.by_channel if known.failed else ()))
         ledger.write(touch)  # A standby answers every read.
     except Unavailable as error:
         known = replace(known, ledger=Store(False, str(error)))
@@ -129,7 +130,7 @@ def _problems(status: Status, settings: Settings) -> list[str]:
         ]
     found += [
         f"The job {job.name}: {job.state}"
-        + f", {job.failures:,} times in a row" * (job.failures > 1)
+        + f"; {job.failures:,} failures in a row" * (job.failures > 1)
         for job in status.jobs or ()
         if job.state not in report.WELL
     ]

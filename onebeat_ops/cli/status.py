@@ -152,7 +152,9 @@ def _firing(firing: "Firing", now: float) -> None:
 def _backlog(backlog: "list[Backlog]", now: float) -> None:
     heading("Backlog")
     rows = [(one.channel, one.waiting, ago(one.since, now), one.error) for one in backlog]
-    table(("CHANNEL", "WAITING", "OLDEST", "LAST ERROR"), rows, "These settings name no channel.")
+    table(
+        ("CHANNEL", "WAITING", "OLDEST", "ITS LAST ERROR"), rows, "These settings name no channel."
+    )
 
 
 def _failed(failed: "Failed", now: float) -> None:

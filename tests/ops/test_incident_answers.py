@@ -222,3 +222,28 @@ def test_a_report_counts_a_span_whatever_the_size_of_its_steps(current, monkeypa
     assert all(sum(k.over_time.values()) == k.alerts for k in report.kinds)
     brief = answers.report(current, began - 86400, brief=True)
     assert brief.alerts_since > brief.since and sum(k.alerts for k in brief.kinds) == 39
+
+
+def test_a_label_is_found_as_it_is_shown(current):
+    for team in ("a", "ab", "é"):
+        alerts.send("disk", len(team.encode()) + ord(team[0]), labels={"team": team})
+    for text, team in (("team=a", "a"), ("team=é", "é"), ("é", "é")):
+        found = answers.search(current, Search(text=text)).rows
+        assert [each.labels["team"] for each in found] == [team]
+
+
+def test_a_delivery_that_fails_while_it_is_counted_is_counted_once(site, monkeypatch):
+    site.activate()
+    current, module = runtime.current(), sys.modules["onebeat_ops.answers.backlog"]
+    fill(current, 10)
+    give_up = (
+        "update onebeat_deliveries set state = 'failed', finished_at = 1 where state = 'pending'"
+    )
+
+    def failed(*arguments):
+        current.ledger.write(lambda db: db.exec_driver_sql(give_up).close())
+        return answers.failed(*arguments)
+
+    monkeypatch.setattr(module, "failed", failed)
+    status = answers.status(current)
+    assert (status.backlog[0].waiting.number, status.failed.count.number) == (0, 2)

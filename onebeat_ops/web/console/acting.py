@@ -33,7 +33,8 @@ def _run(asked: Request, name: str) -> Result:
     """A window that is done is run again only if the job says that this is safe."""
     current = runtime.current()
     job = current.ledger.read(lambda db: report.job(db, name, current.redis.now()))
-    if not current.app and not any("beat" in each.alive for each in answers.replicas(current)):
+    replicas = answers.replicas(current)  # With Redis down this raises, and so names the cause.
+    if not current.app and not any("beat" in each.alive for each in replicas):
         raise Refused("no beat is alive to publish the run")
     return actions.run_now(asked, name, force=bool(job and job.safe_to_repeat and not job.paused))
 

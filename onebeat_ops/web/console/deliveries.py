@@ -21,7 +21,7 @@ def many() -> str:
         page = answers.undelivered(current, state, channel, text, after, PAGE)
     except ValueError as error:
         abort(400, str(error))
-    backlog, failed = answers.backlog(current), answers.failed(current, 0)
+    backlog, failed = answers.channels(current, 0)
     return flask.render_template(
         "deliveries.html",
         page=page,

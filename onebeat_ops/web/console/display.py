@@ -90,7 +90,8 @@ def story_url(alert: Any) -> str:
 
 def _context() -> dict[str, object]:
     # A form's token is new with each page, and is kept while that page refreshes itself.
-    return {"now": runtime.current().redis.now(), "token": uuid.uuid4().hex}
+    redis = runtime.current().redis
+    return {"now": redis.now(), "token": uuid.uuid4().hex, "redis_is_down": not redis.up}
 
 
 _zones = cache(available_timezones)
