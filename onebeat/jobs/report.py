@@ -180,6 +180,8 @@ def _statuses(
             job, activity = rules.ended(job, model.CRASHED, "it lost touch", now, now), None
         if (times := (job.schedule, row := rows.get(job.name))) not in coming:
             coming[times] = next(_due_times(job, row, now), None)
+        state = _state(job, trouble, activity, now)
+        is_over = row is not None and row.next_due is None and state == "waiting"
         statuses.append(
             JobStatus(
                 name=job.shown,
@@ -188,7 +190,7 @@ def _statuses(
                 schedule=load_to_watch(job.schedule).words,
                 safe_to_repeat=job.mode == model.SAFE,
                 paused=bool(job.paused),
-                state=_state(job, trouble, activity, now),
+                state="unscheduled" if is_over else state,
                 # Version 0.1 noted a publish as a success.
                 last_success=None if job.outcome == model.SENT else job.succeeded_at,
                 next_due=coming[times] if _is_scheduled(job, now) else None,
@@ -246,7 +248,7 @@ def _is_scheduled(job: JobState, now: float) -> bool:
 def _state(
     job: JobState, trouble: troubles.Trouble | None, activity: str | None, now: float
 ) -> str:
-    if job.paused:
+    if job.paused and job.retired_at is None:
         return model.RUNNING if activity == model.RUNNING else "paused"
     if troubles.has_left(job, now):
         return "unscheduled"

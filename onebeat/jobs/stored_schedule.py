@@ -16,7 +16,7 @@ from onebeat.jobs.entries import Entry
 from onebeat.jobs.model import EXPIRED, FAILED, PLAIN, Ending, JobState, Pending
 from onebeat.jobs.outbox import Due, Outbox
 from onebeat.jobs.publishing import Message
-from onebeat.jobs.schedules import Interval, load
+from onebeat.jobs.schedules import UNREADABLE, Interval, load, load_to_watch
 from onebeat.jobs.stored import Row
 
 log = logging.getLogger("celery.beat")
@@ -155,8 +155,11 @@ class StoredSchedule:
 
 def report_unreadable(db: sa.Connection, unreadable: dict[Row, str], now: float) -> None:
     """Count a failure of each row's job, which is then alerted on as any other."""
-    blank = Interval(_RETRY_BAD_ROW).text  # Its own schedule may be what cannot be read.
-    jobs = records.lock_or_add(db, [row.new_job()._replace(schedule=blank) for row in unreadable])
+    blank, new = Interval(_RETRY_BAD_ROW).text, [row.new_job() for row in unreadable]
+    new = [
+        j._replace(schedule=blank) if load_to_watch(j.schedule) is UNREADABLE else j for j in new
+    ]
+    jobs = records.lock_or_add(db, new)
     for row, cause in unreadable.items():
         log.error("%s: %s", row.name, cause)
         records.update(db, [(job := jobs[row.name], rules.ended(job, FAILED, cause, now, now))])

@@ -51,6 +51,8 @@ def test_every_kind_of_row_runs_once_on_two_beats_and_a_bad_one_is_reported(
     project("add('bad cron', task='a', cron={'minute': '61'})")
     project("add('bad zone', task='b', cron={'hour': '3'})")
     project("add('bad date', task='c', every=1)")
+    project("import onebeat; onebeat.schedule('bad name', 'd', every='1000d')")
+    project("add('bad name', task='d', every=1)")
     for change in (
         "crontabschedule SET timezone = 'Mars/Base' WHERE hour = '3'",
         "periodictask SET start_time = 'infinity' WHERE name = 'bad date'",
@@ -99,7 +101,8 @@ def test_every_kind_of_row_runs_once_on_two_beats_and_a_bad_one_is_reported(
     def told():
         return json.dumps(receiver.alerts("onebeat_job_failed"))
 
-    wait_for(lambda: all(f"bad {part}" in told() for part in ("args", "cron", "zone", "date")))
+    faults = "args", "cron", "zone", "date", "name"
+    wait_for(lambda: all(f"bad {part}" in told() for part in faults))
     assert "args are not a JSON list" in told()
     assert "hunter2" not in told() + "".join(log.read_text() for log in site.folder.glob("*.log"))
     project("save('bad args', args='[\"mended\"]')")

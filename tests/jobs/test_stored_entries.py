@@ -183,6 +183,16 @@ def test_an_entry_can_be_seen_paused_and_run_before_its_first_run(any_site, shop
     assert calls(shop) == [[2], [1]]
 
 
+def test_an_entry_that_will_never_run_is_not_shown_as_paused_or_waiting(shop, clock, at):
+    onebeat.schedule("removed", "bill", every="1h")
+    onebeat.schedule("expired", "bill", at=at(-HOUR), options={"expires": 1})
+    runtime.current().ledger.write(lambda db: control.pause(db, "removed"))
+    onebeat.unschedule("removed")
+    assert calls(shop) == []
+    assert status("removed").state == "unscheduled"
+    assert status("expired").state != "waiting"
+
+
 def test_an_entry_that_no_beat_takes_is_overdue(any_site, shop, clock):
     onebeat.schedule("a", "bill", every="1h")
     assert troubles_at(clock, HOUR + 200) == []

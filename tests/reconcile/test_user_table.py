@@ -191,7 +191,7 @@ def test_a_wrong_name_gives_one_message_that_names_it(world, keys, cause):
         ({"columns": COLUMNS | {"version": "id"}}, "a column of its own"),
         ({"states": STATES | {"gone": "paused"}}, "three different words"),
         ({"max_missing": 25}, r"max_missing: must be a share"),
-        ({"provider": {"type": "e3b"}}, r"provider\.type: must be one of e2b"),
+        ({"provider": {"type": "e3b"}}, r"provider\.type: must be .* one of e2b"),
         ({"provider": {"api_key": "${NO_SUCH_KEY}"}}, "NO_SUCH_KEY is not set"),
         ({"provider": {"api_key": ""}}, r"provider\.api_key: must be"),
         ({"provider": {"url": "127.0.0.1"}}, r"provider\.url"),

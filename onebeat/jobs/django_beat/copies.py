@@ -1,7 +1,6 @@
 """The ledger's copy of a row: a stored entry, whose index says when to look at the row again."""
 
 import json
-import logging
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
@@ -12,8 +11,6 @@ from onebeat.jobs import stored, stored_edits, zones
 from onebeat.jobs.django_beat.rows import LastRun, Row, timetable
 from onebeat.jobs.schedules import Cron, Interval
 from onebeat.jobs.stored_schedule import report_unreadable
-
-log = logging.getLogger("celery.beat")
 
 _RETRY_BAD_ROW = Interval(300.0)
 
@@ -95,7 +92,7 @@ def refresh(
         row, old = rows.get(name), found.get(name)
         if old and old.source != stored.DJANGO:
             if row:
-                log.error("The django-celery-beat row %s is left out: an entry has its name", name)
+                faults[old] = "a django-celery-beat row has this entry's name, and is not being run"
         elif row:
             copies.append(copy := copy_of(row, old, conf, now))
             if fault := Origin.of(copy.origin).fault:
