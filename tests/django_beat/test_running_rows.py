@@ -51,7 +51,7 @@ def test_every_kind_of_row_runs_once_on_two_beats_and_a_bad_one_is_reported(
     project("add('bad cron', task='a', cron={'minute': '61'})")
     project("add('bad zone', task='b', cron={'hour': '3'})")
     project("add('bad date', task='c', every=1)")
-    project("import onebeat; onebeat.schedule('bad name', 'd', every='1000d')")
+    project("__import__('onebeat').schedule('bad name', 'd', every='1000d')")
     project("add('bad name', task='d', every=1)")
     for change in (
         "crontabschedule SET timezone = 'Mars/Base' WHERE hour = '3'",
