@@ -13,7 +13,7 @@ from contextlib import closing, contextmanager
 from pathlib import Path
 
 from benchmarks.figures import Figure
-from onebeat_ops.simulator import Simulator
+from onebeat_ops.up.demo.simulator import Simulator
 from tests.rig import Receiver, RedisServer, Site
 from tests.rig.site import PROGRAMS
 

@@ -147,11 +147,11 @@ def show(found: Sequence["Silence"], now: float) -> None:
 
 def _show_preview(found: "Preview", as_json: bool) -> None:
     rows = [
-        (fate, alert.severity, alert.kind, alert.subject, alert.title)
-        for fate, its in (("held", found.held), ("goes", found.spared))
+        (effect, alert.severity, alert.kind, alert.subject, alert.title)
+        for effect, its in (("held", found.held), ("goes", found.spared))
         for _, alert in its
     ]
-    headings = "FATE", "SEVERITY", "KIND", "SUBJECT", "TITLE"
+    headings = "EFFECT", "SEVERITY", "KIND", "SUBJECT", "TITLE"
     if as_json:
         matches = [dict(zip(map(str.lower, headings), row, strict=True)) for row in rows]
         terminal.show_json({"outcome": "previewed", "matches": matches, "whole": found.is_whole})

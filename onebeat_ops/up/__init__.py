@@ -37,7 +37,7 @@ def up(demo: bool, replicas: int, seconds: float | None) -> None:
     """
     from onebeat import runtime
     from onebeat_ops.servers import StartError
-    from onebeat_ops.up.demo import run_demo
+    from onebeat_ops.up.demo.story import run_demo
     from onebeat_ops.up.stack import Stack, TimeIsUp
 
     for number in (signal.SIGINT, signal.SIGTERM):

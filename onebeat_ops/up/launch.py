@@ -20,7 +20,7 @@ def _celery() -> None:
         # Celery looks in the working folder first, where a project may have a module of this name.
         import_module(app := "tasks")
     if "DEMO_MAIL_OUTAGE" in os.environ:
-        import_module("onebeat_ops.up.shop")
+        import_module("onebeat_ops.up.demo.shop")
     signals.worker_ready.connect(_announce)
     signals.beat_init.connect(_announce)
     sys.argv[1:1] = ["--quiet", "--app", app]

@@ -5,7 +5,7 @@ import re
 from playwright.sync_api import expect
 
 import onebeat
-from onebeat_ops.simulator import Simulator
+from onebeat_ops.up.demo.simulator import Simulator
 from tests.console.browsing import done, log_in, press, refresh
 from tests.ops.serving import Server
 from tests.reconcile.world import World

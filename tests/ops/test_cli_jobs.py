@@ -6,7 +6,7 @@ from contextlib import closing
 
 import pytest
 
-from onebeat_ops.simulator import Simulator
+from onebeat_ops.up.demo.simulator import Simulator
 from tests.jobs.project import Project
 from tests.ops.test_cli import in_a_terminal
 from tests.reconcile.world import World

@@ -9,7 +9,7 @@ import pytest
 
 from alerts import channels
 from onebeat import hosting, runtime
-from onebeat_ops.simulator import Simulator
+from onebeat_ops.up.demo.simulator import Simulator
 from tests.reconcile.world import World
 from tests.rig import Answer, RedisServer, free_port, wait_for
 

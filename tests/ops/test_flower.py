@@ -10,7 +10,7 @@ from playwright.sync_api import expect
 from onebeat import runtime
 from onebeat_ops import answers
 from onebeat_ops.servers import HOST
-from onebeat_ops.simulator import Simulator, error
+from onebeat_ops.up.demo.simulator import Simulator, error
 from tests.ops.serving import HOSTILE, assert_stays_text, chromium
 from tests.reconcile.world import World
 from tests.rig import free_port, is_listening, wait_for, wait_until_ready

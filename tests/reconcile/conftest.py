@@ -1,7 +1,7 @@
 import pytest
 
 from onebeat.redis_client import Redis
-from onebeat_ops.simulator import Simulator
+from onebeat_ops.up.demo.simulator import Simulator
 from reconcile.providers import e2b
 from tests.reconcile.world import World
 

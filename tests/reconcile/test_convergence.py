@@ -8,7 +8,7 @@ from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
 from onebeat import runtime
-from onebeat_ops.simulator import Reply
+from onebeat_ops.up.demo.simulator import Reply
 from reconcile import listing, records
 from reconcile.errors import PassFailed
 from reconcile.user_table import UserTable

@@ -8,7 +8,7 @@ from datetime import UTC, datetime
 import e2b
 import pytest
 
-from onebeat_ops.simulator import Reply, error
+from onebeat_ops.up.demo.simulator import Reply, error
 from reconcile import listing
 from reconcile.errors import PassFailed
 from reconcile.providers import Deadline, ProviderError

@@ -6,7 +6,7 @@ from collections import Counter
 import pytest
 
 from onebeat import runtime
-from onebeat_ops.simulator import Reply, error
+from onebeat_ops.up.demo.simulator import Reply, error
 from reconcile import hosting, passes, records
 from reconcile.errors import PassFailed
 from reconcile.tables import changes, listings, missing

@@ -13,9 +13,9 @@ import click
 from onebeat import presence, runtime
 from onebeat.jobs import report
 from onebeat_ops import actions, answers
-from onebeat_ops.simulator import Simulator
 from onebeat_ops.up import defaults
-from onebeat_ops.up.sample import Sample
+from onebeat_ops.up.demo.sample import Sample
+from onebeat_ops.up.demo.simulator import Simulator
 from onebeat_ops.up.stack import Stack
 
 RECONCILE, CHECK = "reconcile.run", "checks.low_credits"

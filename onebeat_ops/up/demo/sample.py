@@ -6,7 +6,7 @@ import time
 from pathlib import Path
 from typing import Any
 
-from onebeat_ops.simulator import Simulator
+from onebeat_ops.up.demo.simulator import Simulator
 
 BUILDERS = 40
 

@@ -1,0 +1,1 @@
+"""Used only by `onebeat up --demo`, the tests and the benchmarks."""
