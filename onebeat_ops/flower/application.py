@@ -5,13 +5,13 @@ from typing import Any
 
 from flower import app as stock
 
-from onebeat import runtime
-
 log = logging.getLogger(__name__)
 
 
 class Flower(stock.Flower):  # type: ignore[misc]
     def __init__(self, *args: Any, **kwargs: Any) -> None:
+        from onebeat import runtime  # Not sooner: every `celery` command loads this module.
+
         super().__init__(*args, **kwargs)
         # A mistake in the settings keeps the tasks from being registered, but not the adoption.
         if "alerts.dispatch" in self.capp.tasks or runtime.adopted() is self.capp:
