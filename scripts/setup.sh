@@ -2,6 +2,7 @@
 
 TOOLS="$PWD/.tools"
 PATH="$TOOLS/conda/bin:$PATH:/usr/sbin"
+unset PYTHONDONTWRITEBYTECODE # Or each of the many processes would compile Onebeat again.
 
 fail() {
     echo "$*" >&2
