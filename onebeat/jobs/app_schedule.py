@@ -29,6 +29,7 @@ TOUCH_EVERY = 15.0
 RETIRE_AFTER = 40.0
 
 _RETIRE_EVERY = 5.0
+_UNTIL_REGISTERED = 0.1
 _BATCH = 500
 _MOST_PAUSED = 10_000
 # Short, so that a beat that dies while it records a due time delays little.
@@ -53,7 +54,8 @@ class AppSchedule:
 
     def take_due(self, now: float, limit: int) -> list[Message]:
         try:
-            return self._record(self._agenda.take(now, limit), now)
+            is_ready = self.registered.is_set()
+            return self._record(self._agenda.take(now, limit), now) if is_ready else []
         except Unavailable:
             return []
         finally:
@@ -61,7 +63,8 @@ class AppSchedule:
             self._fail_open.step(now, limit)
 
     def next_due(self) -> float:
-        return min(self._agenda.next_look, self._fail_open.agenda.next_look)
+        is_ready, soon = self.registered.is_set(), self._stores.redis.now() + _UNTIL_REGISTERED
+        return min(self._agenda.next_look if is_ready else soon, self._fail_open.agenda.next_look)
 
     def entries(self, runs: Sequence[Pending]) -> list[Entry | None]:
         return [self._by_job.get(run.job) for run in runs]
@@ -73,7 +76,7 @@ class AppSchedule:
     def _record(self, slots: Sequence[Slot], now: float) -> list[Message]:
         """Nothing is recorded while the broker or a store is away, so an outage owes one run."""
         stores, outbox, token = self._stores, self._outbox, new_token()
-        if not (slots and self.registered.is_set() and outbox.publisher.up and stores.ledger.up):
+        if not (slots and outbox.publisher.up and stores.ledger.up):
             return []
         late = [slot for slot in slots if slot.is_too_late(now)]
         plain = [slot for slot in slots if slot.entry.mode == PLAIN and not slot.is_too_late(now)]

@@ -37,6 +37,7 @@ class Shop:
         self.beats.append(beat := onebeat.Scheduler(self.app))
         beat.tick()
         wait_for(beat._beat.sources[0].registered.is_set)
+        beat.tick()
 
     def claiming_worker(self, queue="celery"):
         """Let the beats see such a worker, which takes no message."""

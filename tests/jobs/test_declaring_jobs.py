@@ -23,6 +23,7 @@ def test_arguments_reach_neither_ledger_nor_redis_keys_nor_log(shop, clock, capl
     shop.app.add_periodic_task(HOUR, shop.app.tasks["bill"].s(SECRET))
     shop.app.add_periodic_task(HOUR, task.s(token=SECRET))
     shop.start()
+    assert len(shop.messages()) == 1
     clock.set(HOUR)
     assert len(shop.messages()) == 3
     with pytest.raises(ValueError, match="rejected"):
