@@ -1,6 +1,7 @@
 """One ordered pass over the steps, which returns how much each did."""
 
 import contextlib
+import time
 from collections.abc import Callable
 from functools import partial
 
@@ -13,16 +14,18 @@ from onebeat.errors import Unavailable
 from onebeat.runtime import Runtime
 
 EVERY = 0.5
+_COUNTING_SHARE, _LONGEST_REST = 0.02, 5.0
 
 
 class Sweep:
     def __init__(self, runtime: Runtime) -> None:
         self._runtime, self._restarts = runtime, claims.Restarts(runtime)
+        self._count_at = 0.0
         each_channel, incidents = channels.Channels(runtime), Incidents(runtime)
         self._steps: dict[str, Callable[[], int]] = {
             "forwarded": partial(mirror.forward, runtime),
             "reopened": partial(claims.free, runtime, runtime.ledger),
-            "counted": partial(claims.count_repeats, runtime),
+            "counted": self._count_repeats,
             "scheduled": incidents.start_maintenance,
             "ended": incidents.end_overdue,
             "released": incidents.release_held,
@@ -41,6 +44,14 @@ class Sweep:
             with contextlib.suppress(Unavailable):  # One store's outage must not stop the rest.
                 counts[name] = step()
         return counts
+
+    def _count_repeats(self) -> int:
+        """In a storm, larger counts are moved less often. Until then, readers add Redis's own."""
+        if (began := time.monotonic()) < self._count_at:
+            return 0
+        moved = claims.count_repeats(self._runtime)
+        self._count_at = began + min((time.monotonic() - began) / _COUNTING_SHARE, _LONGEST_REST)
+        return moved
 
     def _is_my_turn(self) -> bool:
         turn = (

@@ -105,7 +105,7 @@ class _Connection(psycopg.Connection[Any]):
             if "\0" in value:  # libpq would end the text there.
                 raise psycopg.DataError("PostgreSQL's text cannot hold NUL")
             return bytes(self._escape(value.encode())).decode()
-        if type(value) is int:
+        if type(value) in (int, bool):
             return f"({value})"
         return psycopg.sql.quote(value, self) if type(value) is not float else f"'{value}'::float8"
 
