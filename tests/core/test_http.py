@@ -1,95 +1,17 @@
 """The HTTP client, against servers on loopback that behave well and badly."""
 
-import os
 import socket
-import socketserver
-import ssl
-import subprocess
-import sys
 import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import suppress
 from email.utils import formatdate
-from select import select
 
 import pycurl
 import pytest
-import trustme
 
 from onebeat import http
-from onebeat.http import curl, targets
-
-OK = b"HTTP/1.1 200 OK\r\nContent-Length: 2\r\n\r\nok"
-
-
-class Server(socketserver.ThreadingTCPServer):
-    """Answers each request with `reply`: bytes, or a function of the socket and the request."""
-
-    daemon_threads = True
-    request_queue_size = 64
-
-    def __init__(self, reply, *, close=False, tls=None):
-        super().__init__(("127.0.0.1", 0), None)
-        self.reply, self.close, self.tls = reply, close, tls
-        self.requests, self.connections = [], []
-        self.address = f"127.0.0.1:{self.server_address[1]}"
-        self.url = f"{'https' if tls else 'http'}://{self.address}"
-
-    def finish_request(self, sock, address):
-        self.connections.append(address)
-        with suppress(OSError):
-            sock = self.tls.wrap_socket(sock, server_side=True) if self.tls else sock
-            while data := sock.recv(65536):
-                self.requests.append(data)
-                self.reply(sock, data) if callable(self.reply) else sock.sendall(self.reply)
-                if self.close:
-                    break
-            sock.close()
-
-
-def start_afresh():
-    """Forget the environment as it was read, and the kept connections."""
-    targets.locate.cache_clear()
-    targets._route.cache_clear()
-    curl._idle.clear()
-
-
-def run(code, *args):
-    command = [sys.executable, "-c", code, *args]
-    return subprocess.run(command, check=True, timeout=60, text=True, stdout=subprocess.PIPE).stdout
-
-
-@pytest.fixture
-def serve(monkeypatch):
-    for name in [name for name in os.environ if name.lower().endswith("_proxy")]:
-        monkeypatch.delenv(name)
-    start_afresh()
-    servers = []
-
-    def start(reply=OK, **options):
-        servers.append(Server(reply, **options))
-        threading.Thread(target=servers[-1].serve_forever, args=(0.01,), daemon=True).start()
-        return servers[-1]
-
-    yield start
-    start_afresh()
-    for server in servers:
-        server.shutdown()
-        server.server_close()
-
-
-@pytest.fixture
-def tls(tmp_path, monkeypatch):
-    authority, context = trustme.CA(), ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
-    authority.issue_cert("127.0.0.1").configure_cert(context)
-    authority.cert_pem.write_to_path(tmp_path / "ca.pem")
-    monkeypatch.setenv("SSL_CERT_FILE", str(tmp_path / "ca.pem"))
-    return context
-
-
-def get(url, **options):
-    return http.request("GET", url, **{"timeout": 10, **options})
+from onebeat.http import curl
+from tests.core.http_server import OK, get, run
 
 
 def test_a_request_is_well_formed(serve):
@@ -289,74 +211,6 @@ get()
 """
     run(code, server.url)
     assert (len(server.requests), len(server.connections)) == (3, 2)
-
-
-def test_an_unknown_certificate_is_refused(serve, tls, monkeypatch):
-    monkeypatch.delenv("SSL_CERT_FILE")
-    with pytest.raises(http.HttpError, match="certificate"):
-        get(serve(tls=tls).url)
-
-
-def test_a_certificate_for_another_name_is_refused(serve, tls):
-    with pytest.raises(http.HttpError, match="certificate"):
-        get(serve(tls=tls).url.replace("127.0.0.1", "localhost"))
-
-
-def test_the_systems_authorities_are_found_where_python_finds_them(
-    serve, tls, tmp_path, monkeypatch
-):
-    monkeypatch.delenv("SSL_CERT_FILE")
-    paths = ssl.get_default_verify_paths()._replace(cafile=str(tmp_path / "ca.pem"))
-    monkeypatch.setattr(ssl, "get_default_verify_paths", lambda: paths)
-    assert get(serve(tls=tls).url).body == b"ok"
-
-
-@pytest.mark.parametrize(("exempt", "proxied"), [("a.test, 127.0.0.0/8", 0), ("127.9.0.0/16", 1)])
-def test_no_proxy_may_hold_a_range(serve, monkeypatch, exempt, proxied):
-    proxy, server = serve(), serve()
-    monkeypatch.setenv("http_proxy", proxy.url)
-    monkeypatch.setenv("no_proxy", exempt)
-    get(server.url)
-    assert (len(proxy.requests), len(server.requests)) == (proxied, 1 - proxied)
-
-
-def test_a_fault_of_the_proxy_is_named_without_its_password(serve, tls, monkeypatch):
-    proxy = serve(b"HTTP/1.1 407 Who\r\nContent-Length: 0\r\n\r\n")
-    for address, cause in [(proxy.address, "proxy answered 407"), ("127.0.0.1:x", "proxy's addr")]:
-        monkeypatch.setenv("https_proxy", f"http://me:secret@{address}")
-        with pytest.raises(http.HttpError, match=cause) as caught:
-            get(serve(tls=tls).url)
-        assert "secret" not in str(caught.value)
-
-
-def test_http_goes_through_the_proxy_unless_exempt(serve, monkeypatch):
-    proxy, hidden, exempt = serve(), serve(), serve()
-    monkeypatch.setenv("HTTP_PROXY", f"http://me:pw@{proxy.address}")
-    monkeypatch.setenv("NO_PROXY", exempt.address)
-    get(f"{hidden.url}/a")
-    get(exempt.url)
-    [request] = proxy.requests
-    assert request.startswith(f"GET {hidden.url}/a HTTP/1.1".encode())
-    assert b"Proxy-Authorization: Basic bWU6cHc=" in request
-    assert (len(hidden.requests), len(exempt.requests)) == (0, 1)
-
-
-def test_https_is_tunnelled_through_the_proxy(serve, tls, monkeypatch):
-    server = serve(tls=tls)
-
-    def tunnel(sock, _):
-        sock.sendall(b"HTTP/1.1 200 OK\r\n\r\n")
-        with socket.create_connection(server.server_address) as onward:
-            other = {sock: onward, onward: sock}
-            while data := (ready := select(other, [], [])[0][0]).recv(65536):
-                other[ready].sendall(data)
-
-    proxy = serve(tunnel, close=True)
-    monkeypatch.setenv("https_proxy", f"me:pw@{proxy.address}")
-    assert get(f"{server.url}/a").body == b"ok"
-    assert proxy.requests[0].startswith(f"CONNECT {server.address} ".encode())
-    assert b"bWU6cHc=" in proxy.requests[0]
-    assert b"bWU6cHc=" not in server.requests[0]
 
 
 def test_retry_after_is_read_in_both_forms():
