@@ -127,7 +127,7 @@ def wait_for_events(url):
     """Flower turns the workers' events on a few seconds after it starts."""
 
     def is_seen():
-        ask("POST", f"{url}/api/task/async-apply/alerts.dispatch", LOGIN)
+        ask("POST", f"{url}/api/task/async-apply/celery.accumulate", LOGIN)
         return ask("GET", f"{url}/api/tasks", LOGIN).json()
 
     wait_for(is_seen, what="Flower to see a task")
