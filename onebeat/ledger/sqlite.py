@@ -21,7 +21,7 @@ class SQLite(Driver):
         if url.database in (None, "", ":memory:"):
             raise SettingsError("database_url: must name a file, as in sqlite:///ledger.db")
         connect_args = {"timeout": 0, "check_same_thread": False}
-        super().__init__(url, paramstyle="named", connect_args=connect_args)
+        super().__init__(url, connect_args=connect_args)
         self._folder = Path(url.database or "").parent
         self._db: sa.Connection | None = None
         self._lock = threading.Lock()
