@@ -33,4 +33,4 @@ def _stand_by(runtime: Runtime) -> None:
         runtime.part(outbox.Outbox)
         runtime.part(Notifier).stand_by()
         repeat("maintenance", maintain, sweep.EVERY, until=runtime.closed)
-        repeat("fallback", runtime.part(Fallback).tend, sweep.EVERY, until=runtime.closed)
+        runtime.part(Fallback).keep_tending()

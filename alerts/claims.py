@@ -13,6 +13,7 @@ from alerts.store import admission, incidents, resolution
 from onebeat.claims import Claims
 from onebeat.ledger import Ledger
 from onebeat.runtime import Runtime
+from onebeat.severities import LEVELS
 
 _BATCH = 500
 
@@ -20,30 +21,33 @@ _BATCH = 500
 def free(runtime: Runtime, store: Ledger, keys: Sequence[str] | None = None) -> int:
     """Free the claims of windows that ended early, and of `keys`. Returns the alerts raised again.
 
-    A claim notes when it last turned a repeat away. If that was after its window had ended, the
-    repeat is raised now. Redis keeps no text, so it has that of the alert that it repeated.
+    A claim and a window each note when they last turned a repeat away. If that was after the
+    window had ended, the repeat is raised now, with the text of the alert that it repeated.
     """
     stale = store.read(lambda db: resolution.stale_claims(db, _BATCH, keys))
-    names = [message.key for message, _, _ in stale]
-    if not (names := [*names, *set(keys or ()).difference(names)]):
+    closed = {each.alert.key: each.closed_at for each in stale}
+    if not (names := sorted({*closed, *(keys or ())})):
         return 0
-    last_repeats = Claims(runtime.redis, "alert").void(names)
-    now, drafts = runtime.redis.now(), []
-    for (last, window, ended_at), (at, level) in zip(stale, last_repeats, strict=False):
-        if at > ended_at:
-            alert = Alert(last.kind, last.subject, last.title, last.body, labels=last.labels)
-            raised = Raised(alert, last.key, int(level), window)
-            draft = policy.draft(raised, Claim.UNDECIDED, runtime.settings, runtime.replica, now)
-            drafts.append(draft._replace(reason="reopened"))
+    last_repeats = dict(zip(names, Claims(runtime.redis, "alert").void(names), strict=True))
+    facts = Claim.UNDECIDED, runtime.settings, runtime.replica, runtime.redis.now()
 
-    def settle(db: sa.Connection) -> None:
-        admission.lock_windows(db, names)
+    def settle(db: sa.Connection) -> int:
+        admission.lock_windows(db, list(closed))
+        drafts, times = [], {}
+        # Read again under the lock, since another resolve may have come meanwhile.
+        for last, length, *ends, repeated_at in resolution.stale_claims(db, _BATCH, list(closed)):
+            at, level = max(last_repeats[last.key], (repeated_at, LEVELS[last.severity]))
+            if at > max(ends):
+                alert = Alert(last.kind, last.subject, last.title, last.body, labels=last.labels)
+                draft = policy.draft(Raised(alert, last.key, int(level), length), *facts)
+                drafts.append(draft._replace(reason="reopened"))
+                times[last.key] = at
         admission.accept(db, drafts)
-        resolution.note_freed(db, {message.key: at for message, _, at in stale})
+        resolution.note_repeats(db, times)
+        resolution.note_freed(db, closed)
+        return len(drafts)
 
-    if stale:
-        store.write(settle)
-    return len(drafts)
+    return store.write(settle) if stale else 0
 
 
 class Restarts:

@@ -18,9 +18,9 @@ from alerts.policy import Draft
 from alerts.store import acknowledgement, admission, heartbeats, resolution, sources, troubles
 from alerts.store import silences as stored_silences
 from onebeat.errors import Unavailable
+from onebeat.ledger import SHORT_DEADLINE
 from onebeat.runtime import Runtime
 
-LEDGER_DEADLINE = 1.5
 _NOTHING = Outcome("duplicate", None, "nothing is firing")
 # In a stream of alerts, "there is no silence" is believed this long. The dispatcher looks again.
 _UNSILENCED_FOR = 0.02
@@ -61,24 +61,24 @@ class Outbox:
     def observe(self, firing: Mapping[str, Source]) -> None:
         """Note that these keys still fire. May raise `Unavailable`."""
         now = self._redis.now()
-        self._ledger.write(lambda db: sources.observe(db, firing, now), LEDGER_DEADLINE)
+        self._ledger.write(lambda db: sources.observe(db, firing, now), SHORT_DEADLINE)
 
     def clear(self, keys: Sequence[str]) -> None:
         """Close these incidents, and send nothing. May raise `Unavailable`."""
         now = self._redis.now()
-        self._ledger.write(lambda db: sources.clear(db, keys, now), LEDGER_DEADLINE)
+        self._ledger.write(lambda db: sources.clear(db, keys, now), SHORT_DEADLINE)
 
     def end_windows(self, keys: Sequence[str]) -> None:
         """Let the next alert of each key through. May raise `Unavailable`."""
         now = self._redis.now()
-        self._ledger.write(lambda db: resolution.end_windows(db, keys, now), LEDGER_DEADLINE)
+        self._ledger.write(lambda db: resolution.end_windows(db, keys, now), SHORT_DEADLINE)
         claims.free(self._runtime, self._ledger, keys)
 
     def acknowledge(self, keys: Sequence[str], by: str) -> list[Outcome]:
         loaded = channels.load(self._runtime.settings.channels)
         takers = [name for name, channel in loaded.items() if channel.takes("acknowledged")]
         try:
-            self._fallback.forward(LEDGER_DEADLINE)
+            self._fallback.forward(SHORT_DEADLINE)
             facts = keys, by, takers, self._redis.fresh_now(), self._runtime.replica
             outcomes = self._ledger.write(lambda db: acknowledgement.acknowledge(db, *facts))
         except Unavailable as error:
@@ -93,7 +93,7 @@ class Outbox:
 
         found = self._fallback.read(find) or []
         with contextlib.suppress(Unavailable):
-            found += self._ledger.read(find, LEDGER_DEADLINE)
+            found += self._ledger.read(find, SHORT_DEADLINE)
         return found
 
     def retry(self, alert_id: str | None = None, channel: str | None = None) -> int:
@@ -106,7 +106,7 @@ class Outbox:
     def is_safe(self, alert_id: str) -> bool:
         """Whether an alert is in the ledger or delivered, and so outlives this machine."""
         with contextlib.suppress(Unavailable):
-            if self._ledger.read(lambda db: admission.known_ids(db, [alert_id]), LEDGER_DEADLINE):
+            if self._ledger.read(lambda db: admission.known_ids(db, [alert_id]), SHORT_DEADLINE):
                 return True
         is_here = self._fallback.read(lambda db: admission.known_ids(db, [alert_id]))
         return bool(is_here) and not self._fallback.await_delivery([alert_id])
@@ -114,7 +114,7 @@ class Outbox:
     def _commit(self, calls: Sequence[Call]) -> dict[str, Outcome]:
         asked_at, drafts = self._redis.now(), [draft for call in calls for draft in call.drafts]
         work = partial(admission.accept, drafts=self._muted(drafts))
-        verdicts = admission.write(self._ledger, work, LEDGER_DEADLINE)
+        verdicts = admission.write(self._ledger, work, SHORT_DEADLINE)
         # If Redis misses these, the lease runs out and the ledger answers for the next repeat.
         commands = [
             command
@@ -133,9 +133,9 @@ class Outbox:
         self, keys: Sequence[str], work: Callable[[sa.Connection, float], Mapping[str, str | None]]
     ) -> list[Outcome]:
         """In the ledger first, and then in Redis."""
-        self._fallback.forward(LEDGER_DEADLINE)
+        self._fallback.forward(SHORT_DEADLINE)
         at, reopened = self._redis.fresh_now(), 0
-        closed = self._ledger.write(lambda db: work(db, at), LEDGER_DEADLINE)
+        closed = self._ledger.write(lambda db: work(db, at), SHORT_DEADLINE)
         with contextlib.suppress(Unavailable):  # Maintenance frees them later.
             reopened = claims.free(self._runtime, self._ledger, keys)
         if closed or reopened:
@@ -147,7 +147,7 @@ class Outbox:
         if time.monotonic() < self._unsilenced_until:
             return drafts
         now = self._redis.now()
-        active = self._ledger.read(lambda db: stored_silences.active(db, now), LEDGER_DEADLINE)
+        active = self._ledger.read(lambda db: stored_silences.active(db, now), SHORT_DEADLINE)
         if not active:
             self._unsilenced_until = time.monotonic() + _UNSILENCED_FOR
             return drafts

@@ -69,6 +69,7 @@ class Window(NamedTuple):
     firing: bool
     failed_open_id: str | None
     incident_id: str | None
+    repeated_at: float | None = None
 
 
 class Decision(NamedTuple):
@@ -146,8 +147,10 @@ def decide(draft: Draft, window: Window | None, incident: Incident | None) -> De
     if draft.claim is Claim.WAIVED:
         if window is None:
             return Decision(draft.reason, True)
-        is_outranked = window.firing and window.ends_at > now and window.level > draft.level
-        return Decision(draft.reason, window.opened_at <= now and not is_outranked)
+        # A forwarded alert that repeats the ledger's own was an extra copy, and extends no window.
+        holds = window.level + (draft.reason == "ledger_down") > draft.level
+        is_held = holds and window.firing and window.ends_at > now
+        return Decision(draft.reason, window.opened_at <= now and not is_held)
     is_covered = window is not None and window.level >= draft.level
     is_free = not (window and is_covered and window.firing and window.ends_at > now)
     if incident and source and source.sends_once and is_covered:

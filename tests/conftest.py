@@ -101,7 +101,7 @@ def any_site(any_database_url, site):
 @pytest.fixture
 def patient(monkeypatch):
     """For a test of many writes, in which a slow disk must not count as the ledger's outage."""
-    monkeypatch.setattr("alerts.outbox.LEDGER_DEADLINE", 30)
+    monkeypatch.setattr("alerts.outbox.SHORT_DEADLINE", 30)
 
 
 @pytest.fixture

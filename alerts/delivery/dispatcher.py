@@ -28,16 +28,16 @@ from alerts.store import deliveries, queues
 from alerts.store.deliveries import Result
 from alerts.store.queues import Queue
 from onebeat.errors import Unavailable
-from onebeat.ledger import Ledger
+from onebeat.ledger import SHORT_DEADLINE, Ledger
 from onebeat.runtime import Runtime
 from onebeat.threads import spawn
 
 log = logging.getLogger(__name__)
 
 _POLL, _SOON = 0.5, 0.05
+_HEAD_START = 0.25
 _LONGEST_SLEEP = 24 * 3600
 _GATHER = 0.025  # In a stream of alerts, the pause that lets a batch form.
-_DEADLINE = 1.5
 _LOOK_AHEAD = 100  # For a channel that takes one message a turn, so that muting is done in bulk.
 _LAST_REQUESTS = 10.0
 
@@ -60,11 +60,13 @@ class Dispatcher:
         }
         self._wakeup = threading.Event()
         self._due_at = math.inf  # By the monotonic clock.
+        self._woken_at = -math.inf
         self._polls = self._has_caught_up = False
         self._exit = ExitHold(self.is_busy)
         spawn("dispatcher", self._run)
 
     def wake(self) -> None:
+        self._woken_at = time.monotonic()
         self._wakeup.set()
 
     def deliver_before_exit(self) -> None:
@@ -121,20 +123,34 @@ class Dispatcher:
     def _dispatch(self) -> float:
         """Serve each queue that is due. Returns how long it is until one is due again."""
         all_queues = tuple(self._pools)
-        next_due = self._store.read(lambda db: queues.next_due(db, all_queues), _DEADLINE)
+        next_due = self._store.read(lambda db: queues.next_due(db, all_queues), SHORT_DEADLINE)
         now, has_more = self._redis.now(), False
         may_mute = next_due.silenced_until > now or bool(self._runtime.settings.inhibits)
         for queue, due_at in next_due.queues.items():
-            if due_at <= now and (room := self._pools[queue].room) > 0:
-                has_more |= self._serve(self._pools[queue], room, may_mute)
-        if next_due.groups_due_at <= now:
-            has_more |= mutes.advance_groups(self._runtime, may_mute)
+            if due_at <= now and (room := (pool := self._pools[queue]).room) > 0:
+                if self._is_anothers(due := self._find(pool, room)):
+                    next_due.queues[queue] = now + _POLL
+                else:
+                    has_more |= self._serve(pool, due, room, may_mute)
+        if next_due.groups_due_at <= now and mutes.advance_groups(self._runtime, may_mute):
+            self.wake()
         soonest = min([next_due.groups_due_at, *next_due.queues.values()]) - self._redis.now()
         return 0 if has_more else soonest if soonest > 0 else _SOON
 
-    def _serve(self, pool: ChannelPool, room: int, may_mute: bool) -> bool:
+    def _is_anothers(self, due: Sequence[PendingDelivery]) -> bool:
+        """Whether these were found by polling, and whoever was woken for them is keeping up.
+
+        If every replica joined in, each would lease a few at a time and flood the ledger.
+        """
+        if time.monotonic() < self._woken_at + _POLL:
+            return False
+        oldest = min((each.message.accepted_at for each in due), default=0)
+        return 0 <= self._redis.now() - oldest < _HEAD_START
+
+    def _serve(
+        self, pool: ChannelPool, due: list[PendingDelivery], room: int, may_mute: bool
+    ) -> bool:
         """Send what is next in one queue. Returns whether to look again at once."""
-        due = self._find(pool, room)
         if may_mute and mutes.mute(self._runtime, self._store, due):
             self._follow_up()
             return True
@@ -185,7 +201,7 @@ class Dispatcher:
                 return set()
             return deliveries.lease(db, [each.id for each in wanted], token, now)
 
-        won = self._store.write(lease, _DEADLINE)
+        won = self._store.write(lease, SHORT_DEADLINE, durable=False)
         return [mine for batch in batches if (mine := [each for each in batch if each.id in won])]
 
     def _cleared(
@@ -223,7 +239,9 @@ class Dispatcher:
         """A reminder or a step must not start once its acknowledgement has been committed."""
         with contextlib.suppress(Unavailable):
             if delivery.message.event in ("reminder", "escalation"):
-                return self._store.read(lambda db: deliveries.is_wanted(db, delivery.id), _DEADLINE)
+                return self._store.read(
+                    lambda db: deliveries.is_wanted(db, delivery.id), SHORT_DEADLINE
+                )
         return True
 
     @property
@@ -233,7 +251,7 @@ class Dispatcher:
     def _on_recorded(self, results: Sequence[Result]) -> None:
         if any(result.is_final_failure for result in results):
             self._follow_up()
-        self.wake()
+        self._wakeup.set()
 
     def _forward(self) -> None:
         reentry.inside.set(True)

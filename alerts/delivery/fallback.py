@@ -21,13 +21,13 @@ from typing import TypeVar
 
 import sqlalchemy as sa
 
-from alerts import claims, reentry
+from alerts import claims, reentry, repeats
 from alerts.alert import P0, Outcome
 from alerts.delivery import mirror
 from alerts.delivery.dispatcher import Dispatcher
 from alerts.delivery.notifier import Notifier
 from alerts.policy import CLAIM_LEASE, Claim, Draft
-from alerts.store import admission, deliveries, forwarding, resolution
+from alerts.store import admission, deliveries, export, resolution
 from alerts.store.admission import Verdict
 from onebeat import threads
 from onebeat.claims import Claims, Hold
@@ -52,23 +52,26 @@ class Fallback:
         name = f"{hashlib.sha256(stores.encode()).hexdigest()[:16]}.db"
         self._paths = [folder / f"onebeat-{os.geteuid()}" / name for folder in _scratch_folders()]
         self._opened: tuple[Ledger, Dispatcher] | None = None
-        self._last_forwarded: forwarding.Bundle | None = None
+        self._last_forwarded: export.Bundle | None = None
+        self._is_tended = False
         self._lock = threading.Lock()
 
     def accept(self, drafts: Sequence[Draft], owner: str) -> dict[str, Outcome]:
         """An alert counts as accepted once Redis has a copy, or its channels have taken it."""
+        outcomes: dict[str, Outcome] = {}
         try:
             store, dispatcher = self._open()
             store.migrate()
-            self._renew_leases(drafts, owner)
+            outcomes = self._renew_leases(drafts, owner)
             now = self._redis.fresh_now()
-            drafts = [_local(draft, now) for draft in drafts]
+            drafts = [_local(draft, now) for draft in drafts if draft.key not in outcomes]
             verdicts = admission.write(store, lambda db: admission.accept(db, drafts), DEADLINE)
         except Unavailable as error:
-            return {d.key: _failed(d, f"the fallback store is down too ({error})") for d in drafts}
+            why = f"the fallback store is down too ({error})"
+            return outcomes | {draft.key: _failed(draft, why) for draft in drafts}
         ids = [str(verdict.outcome.id) for verdict in verdicts.values()]
         try:
-            bundle = store.read(lambda db: forwarding.export(db, ids))
+            bundle = store.read(lambda db: export.of_alerts(db, ids))
             held = confirmations(self._redis, drafts, verdicts, owner, asked_at=0)
             self._redis.call_all([mirror.copy(self._redis, bundle), *held])
             dispatcher.deliver_before_exit()
@@ -76,7 +79,6 @@ class Fallback:
         except Unavailable:
             dispatcher.deliver_before_exit()
             unsafe = self.await_delivery(ids)
-        outcomes = {}
         for draft in drafts:
             outcome = verdicts[draft.key].outcome
             if cause := unsafe.get(str(outcome.id)):
@@ -90,10 +92,10 @@ class Fallback:
         """Channels that got an alert from here hear at once. The others hear from the ledger."""
         at, sent = self._redis.fresh_now(), dict[str, str]()
 
-        def close(db: sa.Connection) -> tuple[dict[str, str], forwarding.Bundle]:
+        def close(db: sa.Connection) -> tuple[dict[str, str], export.Bundle]:
             resolution.note_resolves(db, dict.fromkeys(keys, at))
             sent = resolution.resolve(db, keys, at, self._runtime.replica)
-            return sent, forwarding.export_resolved(db, keys, at)
+            return sent, export.of_resolve(db, keys, at)
 
         try:
             store, dispatcher = self._open()
@@ -130,26 +132,25 @@ class Fallback:
 
         Returns whether there may be more.
         """
-        if not (self._runtime.ledger.up and self.read(forwarding.is_empty) is False):
+        if not (self._runtime.ledger.up and self.read(export.is_empty) is False):
             return False
         store, now = self._open()[0], self._redis.now()
         with _exclusive(self._lock_path) as is_mine:
             if not is_mine:
                 return False
-            bundle = store.read(lambda db: forwarding.oldest(db, mirror.BATCH))
+            bundle = store.read(lambda db: export.oldest(db, mirror.BATCH, now))
             if bundle != self._last_forwarded:  # Rows that are being sent stay, and do not change.
                 mirror.merge(self._runtime, bundle, timeout)
                 self._runtime.part(Notifier).notify()
             self._last_forwarded = bundle
-            return store.write(lambda db: forwarding.forget(db, bundle, now)) > 0
+            return store.write(lambda db: export.forget(db, bundle, now)) > 0
 
-    def tend(self) -> None:
-        """Forward what this host's processes have left, or deliver it while the ledger is down."""
-        reentry.inside.set(True)
-        while self.forward():
-            time.sleep(0.01)  # Lets other writers at the ledger.
-        if self.read(forwarding.is_empty) is False:
-            self._open()[1].wake()
+    def keep_tending(self) -> None:
+        """Forward what this host's processes leave, or deliver it while the ledger is down."""
+        with self._lock:
+            was_tended, self._is_tended = self._is_tended, True
+        if not was_tended:
+            threads.repeat("fallback", self._tend, _TEND_EVERY, until=self._runtime.closed)
 
     def close(self) -> None:
         if self._opened:
@@ -157,11 +158,25 @@ class Fallback:
             dispatcher.close()
             store.close()
 
-    def _renew_leases(self, drafts: Sequence[Draft], owner: str) -> None:
-        """They may have lapsed while the ledger hung and this store was made."""
+    def _tend(self) -> None:
+        reentry.inside.set(True)
+        while self.forward():
+            time.sleep(0.01)  # Lets other writers at the ledger.
+        if self.read(export.is_empty) is False:
+            self._open()[1].wake()
+
+    def _renew_leases(self, drafts: Sequence[Draft], owner: str) -> dict[str, Outcome]:
+        """They may have lapsed while the ledger hung. Returns the drafts that are now repeats."""
+        mine, answers = [draft for draft in drafts if draft.claim is Claim.GRANTED], []
         with contextlib.suppress(Unavailable):
-            if mine := [(d.key, d.level, 0) for d in drafts if d.claim is Claim.GRANTED]:
-                Claims(self._redis, "alert").take(mine, owner, CLAIM_LEASE)
+            if wanted := [(draft.key, draft.level, draft.times) for draft in mine]:
+                tally = repeats.tally(self._redis)
+                answers = Claims(self._redis, "alert").take(wanted, owner, CLAIM_LEASE, tally)
+        return {
+            draft.key: Outcome("duplicate", holder)
+            for draft, holder in zip(mine, answers, strict=False)
+            if isinstance(holder, str) and holder != draft.message.id
+        }
 
     def _open(self) -> tuple[Ledger, Dispatcher]:
         with self._lock:
@@ -172,8 +187,8 @@ class Fallback:
                     raise Unavailable("it has no folder to write in; set ONEBEAT_FALLBACK_DIR")
                 store, self._lock_path = Ledger(f"sqlite:///{path}"), path.with_suffix(".lock")
                 self._opened = store, Dispatcher(self._runtime, store)
-                threads.repeat("fallback", self.tend, _TEND_EVERY, until=self._runtime.closed)
-            return self._opened
+        self.keep_tending()
+        return self._opened
 
 
 def confirmations(

@@ -4,12 +4,12 @@ import json
 import time
 
 from alerts.store import admission, forwarding
-from alerts.store.forwarding import Bundle
+from alerts.store.export import Bundle
 from onebeat.ledger import DEADLINE
 from onebeat.redis_client import Command, Redis
 from onebeat.runtime import Runtime
 
-BATCH = 100  # Small, because on SQLite a merge keeps every other writer waiting.
+BATCH = 50  # Small, because a merge keeps other writers waiting.
 _LOCKED_FOR = 5
 
 
@@ -27,14 +27,15 @@ def forward(runtime: Runtime) -> int:
     while runtime.ledger.up and not is_empty(redis):
         if not redis.call("SET", f"{key}:lock", 1, "NX", "EX", _LOCKED_FOR):
             break
-        whole, taken = Bundle([], [], {}), []
+        whole, taken = Bundle([], [], {}, {}), []
         try:
             for item in redis.call("LRANGE", key, 0, BATCH - 1):
                 if len(whole.alerts) + len(whole.resolves) < BATCH:
-                    alerts, deliveries, resolves = json.loads(item)
+                    alerts, deliveries, resolves, repeats = json.loads(item)
                     whole.alerts.extend(alerts)
                     whole.deliveries.extend(deliveries)
                     whole.resolves.update(resolves)
+                    whole.repeats.update(repeats)
                     taken.append(item)
             merge(runtime, whole)
             if taken:

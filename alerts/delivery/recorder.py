@@ -11,10 +11,10 @@ import sqlalchemy as sa
 from alerts import reentry
 from alerts.delivery.guard import Guard
 from alerts.policy import PendingDelivery
-from alerts.store import deliveries, last_word
+from alerts.store import admission, deliveries, last_word
 from alerts.store.deliveries import Result
 from onebeat.errors import Unavailable
-from onebeat.ledger import Ledger
+from onebeat.ledger import SHORT_DEADLINE, Ledger
 from onebeat.runtime import Runtime
 from onebeat.threads import spawn
 
@@ -22,7 +22,6 @@ log = logging.getLogger(__name__)
 
 _TICK = 0.05  # Results are recorded this often, so that a crash repeats little.
 _RENEW_EVERY = 2.0
-_DEADLINE = 1.5
 
 
 class Recorder:
@@ -90,12 +89,14 @@ class Recorder:
         now = runtime.redis.now()
 
         def record(db: sa.Connection) -> None:
+            elsewhere = {r.batch[0].message.key for r in results if r.sent_elsewhere_at}
+            # Windows are locked before deliveries, as in a merge, so that the two cannot deadlock.
+            admission.lock_windows(db, keys := last_word.at_stake(db, elsewhere))
             deliveries.record(db, results, now, runtime.replica)
-            if keys := {r.batch[0].message.key for r in results if r.sent_elsewhere_at}:
-                last_word.keep_true(db, sorted(keys), now, runtime.replica)
+            last_word.keep_true(db, keys, now, runtime.replica)
 
         try:
-            self._store.write(record, _DEADLINE)
+            self._store.write(record, SHORT_DEADLINE)
         except Unavailable:
             self._guard.settle((each for each in fresh if each.retry_in is None), wait=True)
             self._unrecorded = results
@@ -124,6 +125,6 @@ class Recorder:
                 deliveries.renew(db, lease.token, [each.id for each in lease.batch], now)
 
         try:
-            self._store.write(renew, _DEADLINE)
+            self._store.write(renew, SHORT_DEADLINE, durable=False)
         except Unavailable:  # Try again as soon as it is back, before another dispatcher looks.
             self._renewed_at -= _RENEW_EVERY - 4 * _TICK

@@ -85,7 +85,8 @@ def write(store: Ledger, work: Work[T], timeout: float = DEADLINE) -> T:
 
 def lock_windows(db: sa.Connection, keys: Sequence[str]) -> dict[str, Window]:
     """Whoever has locked a key's window owns the key until they commit."""
-    return {row[0]: Window._make(row) for row in _LOCK.rows(db, {"keys": listed(keys)})}
+    rows = _LOCK.rows(db, {"keys": listed(keys)}) if keys else []
+    return {row[0]: Window._make(row) for row in rows}
 
 
 def known_ids(db: sa.Connection, ids: Sequence[str]) -> set[str]:
@@ -105,8 +106,8 @@ def _accepted(
         message = replace(message, started_at=incident.opened_at, note=note)
     previous_id = window.alert_id if window and decision.opens_window else None
     if window is None or decision.opens_window:
-        ends_at = now + draft.window
-        window = Window(draft.key, draft.level, message.id, ends_at, now, True, None, incident.id)
+        opened = draft.key, draft.level, message.id, now + draft.window, now
+        window = Window(*opened, True, None, incident.id, window.repeated_at if window else None)
     if decision.reason == "redis_down":
         window = window._replace(failed_open_id=window.alert_id)
     facts = draft.window, previous_id, draft.times - 1, incident.id
@@ -117,6 +118,7 @@ def _accepted(
 def _duplicate(
     draft: Draft, decision: Decision, window: Window, latest: Incident | None
 ) -> Verdict:
+    window = window._replace(repeated_at=draft.message.accepted_at)
     if not (latest and decision.opens_window):
         return Verdict(Outcome("duplicate", window.alert_id), window)
     ends_at = min(draft.message.accepted_at + draft.window, latest.acked_until)

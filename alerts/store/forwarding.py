@@ -3,8 +3,9 @@
 Merging does no harm when it is repeated, and gives the same last word on each key in any order.
 """
 
-from collections.abc import Mapping, Sequence
-from typing import Any, NamedTuple
+from collections.abc import Collection, Mapping, Sequence
+from operator import itemgetter
+from typing import Any
 
 import sqlalchemy as sa
 
@@ -12,122 +13,54 @@ from alerts.alert import key_of, key_range, kind_of
 from alerts.policy import FREED, Claim, Draft, groups_for
 from alerts.rounds import rounds
 from alerts.store import admission, last_word, messages, resolution
-from alerts.store.tables import (
-    PENDING_BY_KEY,
-    alerts,
-    attempts,
-    deliveries,
-    incidents,
-    resolves,
-    windows,
-)
-from onebeat.ledger.prepared import among, listed
+from alerts.store.export import Bundle
+from alerts.store.tables import PENDING_BY_KEY, alerts, deliveries, resolves, windows
+from onebeat.ledger.prepared import Prepared, among, listed
 from onebeat.ledger.schema import upsert
 from onebeat.settings import Settings
 from onebeat.severities import LEVELS
 
 
-class Bundle(NamedTuple):
-    """Rows of a fallback store, as values that JSON can hold."""
-
-    alerts: list[dict[str, Any]]
-    deliveries: list[dict[str, Any]]
-    resolves: dict[str, float]
-
-
-def is_empty(db: sa.Connection) -> bool:
-    return not db.scalar(sa.select(alerts.select().exists() | resolves.select().exists()))
-
-
-def oldest(db: sa.Connection, limit: int) -> Bundle:
-    """The oldest alerts. The times of resolves come only with the last of them."""
-    ids = db.scalars(sa.select(alerts.c.id).order_by(alerts.c.accepted_at).limit(limit)).all()
-    times = {row.key: row.at for row in db.execute(resolves.select())} if len(ids) < limit else {}
-    return export(db, ids)._replace(resolves=times)
-
-
-def export(db: sa.Connection, ids: Sequence[str]) -> Bundle:
-    def rows(query: sa.Select[Any]) -> list[dict[str, Any]]:
-        return [dict(row) for row in db.execute(query, {"ids": listed(ids)}).mappings()]
-
-    theirs = deliveries.select().where(among(deliveries.c.alert_id, "ids"))
-    return Bundle(
-        rows(alerts.select().where(among(alerts.c.id, "ids"))),
-        rows(theirs.order_by(deliveries.c.id)),
-        {},
-    )
-
-
-def export_resolved(db: sa.Connection, keys: Sequence[str], at: float) -> Bundle:
-    """What one resolve has added and changed."""
-    changed = (alerts.c.resolved_at == at) | (alerts.c.accepted_at == at)
-    query = sa.select(alerts.c.id).where(among(alerts.c.key, "keys"), changed)
-    ids = db.scalars(query, {"keys": listed(keys)}).all()
-    return export(db, ids)._replace(resolves=dict.fromkeys(keys, at))
-
-
-def forget(db: sa.Connection, bundle: Bundle, now: float) -> int:
-    """Delete what was forwarded. What has changed since, or is being sent, is forwarded again."""
-    ids = [row["id"] for row in bundle.alerts]
-    db.execute(windows.delete().where(among(windows.c.alert_id, "ids")), {"ids": listed(ids)})
-    before, current = {row["id"]: row for row in bundle.deliveries}, export(db, ids)
-    unsettled = {
-        row["alert_id"]
-        for row in current.deliveries
-        if row != before.get(row["id"]) or (row["token"] and row["due_at"] > now)
-    }
-    named = {"ids": listed(settled := [id_ for id_ in ids if id_ not in unsettled])}
-    db.execute(incidents.delete().where(incidents.c.id.not_in(sa.select(windows.c.incident_id))))
-    for column in attempts.c.alert_id, deliveries.c.alert_id, alerts.c.id:
-        db.execute(column.table.delete().where(among(column, "ids")), named)
-    for key, at in bundle.resolves.items():
-        db.execute(resolves.delete().where(resolves.c.key == key, resolves.c.at == at))
-    return len(settled)
-
-
 def merge(db: sa.Connection, bundle: Bundle, settings: Settings, now: float, replica: str) -> None:
-    keys = {row["key"] for row in bundle.alerts} | bundle.resolves.keys()
+    """Callers wait for the windows that this locks, so it locks only those that it must."""
+    known = admission.known_ids(db, [row["id"] for row in bundle.alerts])
+    new = {row["id"]: row for row in bundle.alerts if row["id"] not in known}
+    resolved = [row for row in bundle.alerts if row["resolved_at"]]
+    unheard = {row["key"] for row in bundle.deliveries if row["state"] in ("failed", "cancelled")}
+    keys = {row["key"] for row in (*new.values(), *resolved)} | unheard
+    keys.update(bundle.resolves, bundle.repeats)
+    keys.update(last_word.at_stake(db, {row["key"] for row in bundle.alerts} - keys))
     for key in bundle.resolves:
         if key == key_of(kind := kind_of(key)):  # It ends every alert of the kind with no subject.
             keys.update(resolution.firing_keys(db, kind, subjectless=True))
-    in_order = sorted(keys)
     # Every key's row is locked, or a resolve that commits meanwhile and this would miss each other.
     untimed = {name: 0.0 for key in keys for name in _covering(key)}
     resolution.note_resolves(db, untimed | bundle.resolves)
-    admission.lock_windows(db, in_order)
-    _free_resolved(db, in_order)
-    _copy_alerts(db, bundle.alerts, settings)
+    admission.lock_windows(db, sorted(keys))
+    resolved_at = _resolved_at(db, keys)
+    _FREE_RESOLVED.run(db, *({"own": key, "at": at} for key, at in resolved_at.items()))
+    _copy_alerts(db, new, settings)
+    _MARK_RESOLVED.run(db, *({"own": row["id"], "at": row["resolved_at"]} for row in resolved))
     _copy_deliveries(db, bundle.deliveries)
-    if ended := _ended(db, in_order):
+    resolution.note_repeats(db, bundle.repeats)
+    if ended := _ended(db, resolved_at):
         resolution.resolve(db, sorted(ended), now, replica)
         resolution.backdate(db, ended)
-    last_word.keep_true(db, in_order, now, replica)
-    resolution.free_unheard(db, in_order, now)
+    last_word.keep_true(db, last_word.at_stake(db, keys), now, replica)
+    if unheard:
+        resolution.free_unheard(db, sorted(unheard), now)
 
 
-def _free_resolved(db: sa.Connection, keys: Sequence[str]) -> None:
-    """A window from before a resolve holds nothing, even if a later alert keeps its key firing."""
-    later = resolves.c.key == windows.c.key, resolves.c.at > windows.c.opened_at
-    stale = among(windows.c.key, "keys"), windows.c.firing, sa.exists().where(*later)
-    db.execute(windows.update().where(*stale).values(level=FREED), {"keys": listed(keys)})
-
-
-def _copy_alerts(db: sa.Connection, rows: Sequence[Mapping[str, Any]], settings: Settings) -> None:
-    known = admission.known_ids(db, [row["id"] for row in rows])
-    new = {row["id"]: row for row in rows if row["id"] not in known}
-    in_order = sorted(new.values(), key=lambda row: row["accepted_at"])
-    firings = [_draft(row, settings) for row in in_order if not row["is_resolve"]]
+def _copy_alerts(db: sa.Connection, rows: Mapping[str, Any], settings: Settings) -> None:
+    known = admission.known_ids(db, list(rows))  # Another merge may have had the locks first.
+    new = sorted((row for row in rows.values() if row["id"] not in known), key=_BY_TIME)
+    firings = [_draft(row, settings) for row in new if not row["is_resolve"]]
     for runs in rounds(firings, lambda *_: False):
         admission.accept(db, [draft for (draft,) in runs])
-    if resolved := [row for row in in_order if row["is_resolve"]]:
+    if resolved := [row for row in new if row["is_resolve"]]:
         here = admission.lock_windows(db, [row["key"] for row in resolved])
         ids = {key: window.incident_id for key, window in here.items()}
-        db.execute(alerts.insert(), [{**r, "incident_id": ids.get(r["key"])} for r in resolved])
-    if ended := [
-        {"own": row["id"], "at": row["resolved_at"]} for row in rows if row["resolved_at"]
-    ]:
-        mine = alerts.c.id == sa.bindparam("own"), alerts.c.resolved_at.is_(None)
-        db.execute(alerts.update().where(*mine).values(resolved_at=sa.bindparam("at")), ended)
+        _ADD_ALERTS.run(db, *({**row, "incident_id": ids.get(row["key"])} for row in resolved))
 
 
 def _draft(row: Mapping[str, Any], settings: Settings) -> Draft:
@@ -138,19 +71,20 @@ def _draft(row: Mapping[str, Any], settings: Settings) -> Draft:
 
 
 def _copy_deliveries(db: sa.Connection, rows: Sequence[Mapping[str, Any]]) -> None:
-    """One that the ledger has already is finished if its copy is."""
-    if not rows:
-        return
-    insert = upsert(db.dialect.name, deliveries)
+    latest = {(row["alert_id"], row["channel"]): row for row in rows}
+    copies = [{k: v for k, v in row.items() if k != "id"} for row in latest.values()]
+    _COPY_DELIVERIES.run(db, *(copy | {"token": None} for copy in copies))
+
+
+def _add_or_finish(dialect: str) -> Any:
+    """A delivery that the ledger has already is finished if its copy is."""
+    insert = upsert(dialect, deliveries).inline()
     ending = "state", "finished_at", "replica", "error", "failures", "reported", "failing_since"
-    either = insert.on_conflict_do_update(
+    return insert.on_conflict_do_update(
         index_elements=["alert_id", "channel"],
         set_={name: insert.excluded[name] for name in (*ending, "token")},
         where=PENDING_BY_KEY & insert.excluded.finished_at.is_not(None),
     )
-    latest = {(row["alert_id"], row["channel"]): row for row in rows}
-    copies = [{k: v for k, v in row.items() if k != "id"} for row in latest.values()]
-    db.execute(either, [copy | {"token": None} for copy in copies])
 
 
 def _covering(key: str) -> list[str]:
@@ -159,20 +93,46 @@ def _covering(key: str) -> list[str]:
     return [key, first] if first < key < last else [key]
 
 
-def _ended(db: sa.Connection, keys: Sequence[str]) -> dict[str, float]:
-    """The keys that are yet to be closed for a resolve that followed their last alert, and when."""
-    covering = {key: _covering(key) for key in keys}
-    marked = listed([each for names in covering.values() for each in names])
-    query = resolves.select().where(among(resolves.c.key, "keys"))
-    resolved_at = {row.key: row.at for row in db.execute(query, {"keys": marked})}
-    latest = sa.select(alerts.c.key, sa.func.max(alerts.c.accepted_at)).group_by(alerts.c.key)
-    raised = latest.where(
-        among(alerts.c.key, "keys"), ~alerts.c.is_resolve, alerts.c.event == "firing"
-    )
-    is_unresolved = sa.func.count() > sa.func.count(alerts.c.resolved_at)
-    is_firing = sa.exists().where(windows.c.key == alerts.c.key, windows.c.firing)
-    raised, ended = raised.having(is_unresolved | is_firing), {}
-    for key, raised_at in db.execute(raised, {"keys": listed(keys)}).all():
-        if (at := max(resolved_at.get(name, 0) for name in covering[key])) > raised_at:
-            ended[key] = at
-    return ended
+def _resolved_at(db: sa.Connection, keys: Collection[str]) -> dict[str, float]:
+    """When each key that has been resolved last was."""
+    covering = {key: _covering(key) for key in sorted(keys)}
+    names = [name for names in covering.values() for name in names]
+    times = dict(_RESOLVES.rows(db, {"keys": listed(names)})) if names else {}
+    latest = {key: max(times.get(name, 0) for name in names) for key, names in covering.items()}
+    return {key: at for key, at in latest.items() if at}
+
+
+def _ended(db: sa.Connection, resolved_at: Mapping[str, float]) -> dict[str, float]:
+    """The keys that are yet to be closed for a resolve that followed their last raise, and when."""
+    rows = _LAST_RAISED.rows(db, {"keys": listed(list(resolved_at))}) if resolved_at else []
+    return {
+        key: resolved_at[key]
+        for key, accepted_at, repeated_at in rows
+        if resolved_at[key] > max(accepted_at or 0, repeated_at or 0)
+    }
+
+
+_BY_TIME = itemgetter("accepted_at")
+_at, _own = sa.bindparam("at", type_=sa.Double), sa.bindparam("own", type_=sa.Text)
+_ADD_ALERTS, _COPY_DELIVERIES = Prepared(alerts.insert()), Prepared(_add_or_finish)
+_RESOLVES = Prepared(resolves.select().where(among(resolves.c.key, "keys"), resolves.c.at > 0))
+_MARK_RESOLVED = Prepared(
+    alerts.update()
+    .where(alerts.c.id == _own, alerts.c.resolved_at.is_(None))
+    .values(resolved_at=_at)
+)
+# A window from before a resolve holds nothing, even if a later alert keeps its key firing.
+_FREE_RESOLVED = Prepared(
+    windows.update()
+    .where(windows.c.key == _own, windows.c.firing, windows.c.opened_at < _at)
+    .values(level=FREED)
+)
+# An alert that was reopened bears the time at which Onebeat sent it again, when nobody raised it.
+_raised_at = sa.case((alerts.c.reason != "reopened", alerts.c.accepted_at))
+_LAST_RAISED = Prepared(
+    sa.select(windows.c.key, sa.func.max(_raised_at), windows.c.repeated_at)
+    .join_from(windows, alerts, alerts.c.key == windows.c.key)
+    .where(among(windows.c.key, "keys"), ~alerts.c.is_resolve, alerts.c.event == "firing")
+    .group_by(windows.c.key)
+    .having((sa.func.count() > sa.func.count(alerts.c.resolved_at)) | windows.c.firing)
+)

@@ -1,7 +1,8 @@
 """Two stores send side by side, so a channel may get a key's messages in the wrong order."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import replace
+from typing import Any
 
 import sqlalchemy as sa
 
@@ -9,32 +10,27 @@ from alerts import text
 from alerts.store import admission, messages
 from alerts.store.deliveries import cancel
 from alerts.store.messages import Outgoing
-from alerts.store.tables import (
-    alerts,
-    deliveries,
-    windows,
-)
-from onebeat.ledger.prepared import among, listed
+from alerts.store.tables import alerts, deliveries, windows
+from onebeat.ledger.prepared import Prepared, among, listed
+
+
+def at_stake(db: sa.Connection, keys: Collection[str]) -> list[str]:
+    """Those of `keys` that have had a resolve. Any order of the others' messages is true."""
+    rows = _RESOLVED.rows(db, {"keys": listed(list(keys))}) if keys else []
+    return sorted(row.key for row in rows)
 
 
 def keep_true(db: sa.Connection, keys: Sequence[str], now: float, replica: str) -> None:
     """See that each channel ends on firing if the key fires, and on resolved if it does not."""
-    admission.lock_windows(db, keys)
-    query = (
-        sa.select(*messages.COLUMNS, *deliveries.c["channel", "finished_at", "token"])
-        .add_columns(deliveries.c.id.label("delivery"), *alerts.c["resolved_at", "incident_id"])
-        .add_columns(windows.c.firing)
-        .join_from(alerts, deliveries, deliveries.c.alert_id == alerts.c.id)
-        .join(windows, windows.c.key == alerts.c.key)
-        .where(among(alerts.c.key, "keys"), alerts.c.event == "firing")
-        .where(deliveries.c.state.in_(["pending", "delivered", "digested"]))
-        .order_by(deliveries.c.finished_at.nulls_last(), deliveries.c.id)
-    )
-    true_words, last_words = {}, {}
-    for row in db.execute(query, {"keys": listed(keys)}).all():
-        last_words[row.key, row.channel] = row
-        if not (row.is_resolve or row.resolved_at) if row.firing else row.is_resolve:
-            true_words[row.key, row.channel] = row
+    if not admission.lock_windows(db, keys):
+        return
+    true_words, last_words = dict[tuple[str, str], Any](), {}
+    for row in _WORDS.rows(db, {"keys": listed(keys)}):
+        place = row.key, row.channel
+        last_words[place], best = row, true_words.get(place)
+        is_outdated = best and row.resolved_at and not best.resolved_at
+        if row.is_resolve != row.firing and not is_outdated:
+            true_words[place] = row
     for (key, channel), truth in true_words.items():
         if (last := last_words[key, channel]).is_resolve == truth.is_resolve:
             continue
@@ -48,3 +44,18 @@ def keep_true(db: sa.Connection, keys: Sequence[str], now: float, replica: str) 
                 again, [channel], "resolve" if again.resolved else "reopened", replica
             )
             messages.enqueue(db, [outgoing._replace(incident_id=truth.incident_id)])
+
+
+_RESOLVED = Prepared(
+    sa.select(alerts.c.key).where(among(alerts.c.key, "keys"), alerts.c.is_resolve).distinct()
+)
+_WORDS = Prepared(
+    sa.select(*messages.COLUMNS, *deliveries.c["channel", "finished_at", "token"])
+    .add_columns(deliveries.c.id.label("delivery"), *alerts.c["resolved_at", "incident_id"])
+    .add_columns(windows.c.firing)
+    .join_from(alerts, deliveries, deliveries.c.alert_id == alerts.c.id)
+    .join(windows, windows.c.key == alerts.c.key)
+    .where(among(alerts.c.key, "keys"), alerts.c.event == "firing")
+    .where(deliveries.c.state.in_(["pending", "delivered", "digested"]))
+    .order_by(deliveries.c.finished_at.nulls_last(), deliveries.c.id)
+)

@@ -1,7 +1,7 @@
 """Windows that end early: by a resolve, or because their alert can reach nobody."""
 
 from collections.abc import Mapping, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import sqlalchemy as sa
 
@@ -15,6 +15,17 @@ from onebeat.ledger.prepared import Prepared, among, listed
 from onebeat.ledger.schema import upsert
 
 _OF_KEYS = among(windows.c.key, "keys")
+
+
+class Stale(NamedTuple):
+    """A window that ended early, and may still be held in Redis."""
+
+    alert: Message
+    length: float
+    closed_at: float
+    resolved_at: float
+    """Its key's last resolve, which may be later still. 0 if there was none."""
+    repeated_at: float
 
 
 def firing_keys(db: sa.Connection, kind: str, subjectless: bool = False) -> list[str]:
@@ -48,7 +59,12 @@ def resolve(
 
 def backdate(db: sa.Connection, times: Mapping[str, float]) -> None:
     """These windows really ended earlier, and their claims may have turned repeats away since."""
-    _SET_CLOSED.run(db, *({"own": key, "closed_at": at} for key, at in sorted(times.items())))
+    _BACKDATE.run(db, *({"own": key, "at": at} for key, at in sorted(times.items())))
+
+
+def note_repeats(db: sa.Connection, times: Mapping[str, float]) -> None:
+    """These keys were repeated. A window that has closed becomes stale, to be looked at again."""
+    _NOTE_REPEATS.run(db, *({"own": key, "at": at} for key, at in sorted(times.items())))
 
 
 def _superseded_by(db: sa.Connection, latest: Mapping[str, Incident], now: float) -> list[str]:
@@ -96,13 +112,10 @@ def end_windows(db: sa.Connection, keys: Sequence[str], now: float) -> None:
     db.execute(end, {"keys": listed(keys)})
 
 
-def stale_claims(
-    db: sa.Connection, limit: int, keys: Sequence[str] | None = None
-) -> list[tuple[Message, float, float]]:
-    """Each window that ended early and may still be held in Redis: its alert, length and end."""
+def stale_claims(db: sa.Connection, limit: int, keys: Sequence[str] | None = None) -> list[Stale]:
     asked = {"most": limit} if keys is None else {"most": limit, "keys": listed(keys)}
     rows = (_STALE if keys is None else _STALE_AMONG).rows(db, asked)
-    return [(messages.read(row), row.ends_at - row.accepted_at, row.closed_at) for row in rows]
+    return [Stale(messages.read(row), *row[len(messages.COLUMNS) :]) for row in rows]
 
 
 def note_freed(db: sa.Connection, closed_at: Mapping[str, float]) -> None:
@@ -127,25 +140,40 @@ def _later_resolve(dialect: str) -> Any:
 
 _at = sa.bindparam("at", type_=sa.Double)
 _is_open = windows.c.ends_at > _at
+_ends_by_then = sa.case((_is_open, _at), else_=windows.c.ends_at)
 _CLOSE = Prepared(
     windows.update()
     .where(_OF_KEYS, windows.c.firing | windows.c.closed_at.is_not(None))
     .values(
         firing=sa.false(),
         closed_at=_at,
-        ends_at=sa.case((_is_open, _at), else_=windows.c.ends_at),
+        repeated_at=sa.null(),
+        ends_at=_ends_by_then,
         claimed_until=sa.case((_is_open, windows.c.ends_at), else_=windows.c.claimed_until),
     )
 )
 _NOTE_RESOLVES = Prepared(_later_resolve)
 _own = windows.update().where(windows.c.key == sa.bindparam("own"))
-_SET_CLOSED = Prepared(_own.where(windows.c.closed_at.is_not(None)))
+_BACKDATE = Prepared(
+    _own.where(windows.c.closed_at.is_not(None)).values(closed_at=_at, ends_at=_ends_by_then)
+)
+_repeated_at = sa.func.coalesce(windows.c.repeated_at, 0)
+_NOTE_REPEATS = Prepared(
+    _own.where(_repeated_at < _at).values(
+        repeated_at=_at,
+        closed_at=sa.func.coalesce(
+            windows.c.closed_at, sa.case((~windows.c.firing, windows.c.ends_at))
+        ),
+    )
+)
 _FREED = Prepared(
     _own.where(windows.c.closed_at == sa.bindparam("closed")).values(closed_at=sa.null())
 )
 _stale = (
-    sa.select(*messages.COLUMNS, alerts.c.ends_at, windows.c.closed_at)
+    sa.select(*messages.COLUMNS, alerts.c.ends_at - alerts.c.accepted_at, windows.c.closed_at)
+    .add_columns(sa.func.coalesce(resolves.c.at, 0), _repeated_at)
     .join_from(windows, alerts, alerts.c.id == windows.c.alert_id)
+    .outerjoin(resolves, resolves.c.key == windows.c.key)
     .where(windows.c.closed_at.is_not(None))
     .limit(sa.bindparam("most", type_=sa.Integer))
 )

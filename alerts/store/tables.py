@@ -18,6 +18,7 @@ windows = sa.Table(
     sa.Column("closed_at", Time),  # Set from an early close until the claim has been freed.
     sa.Column("claimed_until", Time),  # When a window that was closed early would have ended.
     sa.Column("failed_open_id", Key),  # Equals `alert_id` once an alert went without Redis.
+    sa.Column("repeated_at", Time),  # The last repeat, for a resolve that is forwarded late.
     sa.Column("incident_id", Key),  # The key's latest incident.
     sa.Index("onebeat_windows_by_end", "ends_at"),
     partial_index("onebeat_windows_closing", "closed_at", where="closed_at IS NOT NULL"),

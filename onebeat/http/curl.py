@@ -17,6 +17,7 @@ from onebeat.threads import green_library
 LARGEST_REPLY = 16 * 2**20
 
 _MOST_KEPT = 64
+_DEAD_WITHIN = 0.4
 _BLANK_LINE = re.compile(rb"\n\r?\n")
 _ALWAYS = {
     pycurl.PROTOCOLS: pycurl.PROTO_HTTP | pycurl.PROTO_HTTPS,
@@ -38,6 +39,7 @@ _CAUSES = {
     pycurl.E_PARTIAL_FILE: "the reply was cut short",
     pycurl.E_WRITE_ERROR: f"the reply is larger than {LARGEST_REPLY // 2**20} MiB",
     pycurl.E_GOT_NOTHING: "the connection was closed without a reply",
+    pycurl.E_ABORTED_BY_CALLBACK: "the connection was closed without a reply",
     pycurl.E_SEND_ERROR: "the connection was lost",
     pycurl.E_RECV_ERROR: "the connection was lost",
     pycurl.E_SSL_CACERT_BADFILE: "the trusted certificates cannot be read; check SSL_CERT_FILE",
@@ -81,11 +83,20 @@ def transfer(
     method: str, target: Target, headers: Mapping[str, str], body: bytes | None, timeout: float
 ) -> tuple[int, bytes, bytes]:
     """The status, header lines and body of the reply."""
-    head, content = bytearray(), bytearray()
+    head, content, asked_at = bytearray(), bytearray(), list[float]()
 
     def collect(chunk: bytes) -> int:
         content.extend(chunk)
         return len(chunk) if len(content) <= LARGEST_REPLY else 0
+
+    def refuse_late_resend(*_: object) -> int:
+        """If a kept connection ends with no reply, libcurl asks again on a new one.
+
+        That suits a connection that was dead already. After a wait, the caller must decide.
+        """
+        asked_at.append(time.monotonic())
+        is_late = asked_at[-1] - asked_at[0] > _DEAD_WITHIN
+        return pycurl.PREREQFUNC_ABORT if is_late else pycurl.PREREQFUNC_OK
 
     limit = max(math.ceil(timeout * 1000), 1)  # To libcurl, 0 is no limit.
     options = {
@@ -98,6 +109,7 @@ def transfer(
         ),
         pycurl.HTTPHEADER: _lines(headers),
         pycurl.TIMEOUT_MS: limit,
+        pycurl.PREREQFUNCTION: refuse_late_resend,
         pycurl.HEADERFUNCTION: head.extend,
         pycurl.WRITEFUNCTION: collect,
     }

@@ -7,13 +7,15 @@ import sqlalchemy as sa
 from onebeat.breaker import Breaker
 from onebeat.errors import SettingsError, Unavailable, describe
 from onebeat.ledger import migrations
-from onebeat.ledger.drivers import Driver, Work
+from onebeat.ledger.drivers import Driver, Mode, Work
 from onebeat.ledger.schema import identity, touch
 from onebeat.threads import within
 
 T = TypeVar("T")
 
 DEADLINE = 5.0
+SHORT_DEADLINE = 1.5
+"""For a call that an alert waits for."""
 MIGRATION_DEADLINE = 60.0
 _READ_ONLY = "it takes no writes; it is read-only, as a standby is"
 
@@ -40,13 +42,13 @@ class Ledger:
         """False from a failure until the ledger is seen to answer again."""
         return self._breaker.fault is None
 
-    def write(self, work: Work[T], timeout: float = DEADLINE) -> T:
-        """Run `work` in one transaction, and commit it durably."""
-        return self._run(work, True, timeout)
+    def write(self, work: Work[T], timeout: float = DEADLINE, durable: bool = True) -> T:
+        """Run `work` in one transaction. Unless it is `durable`, a power cut may undo it."""
+        return self._run(work, Mode.WRITE if durable else Mode.UNFLUSHED, timeout)
 
     def read(self, work: Work[T], timeout: float = DEADLINE) -> T:
         """Run `work` outside a transaction."""
-        return self._run(work, False, timeout)
+        return self._run(work, Mode.READ, timeout)
 
     def identity(self) -> str:
         """A random name that this ledger was given when it was made."""
@@ -54,7 +56,7 @@ class Ledger:
 
     def migrate(self, patience: float = DEADLINE) -> str:
         """Create or upgrade the tables, as the first use does. Returns the ledger's revision."""
-        return self._run(migrations.revision, False, DEADLINE, patience)
+        return self._run(migrations.revision, Mode.READ, DEADLINE, patience)
 
     def close(self) -> None:
         self._breaker.close()
@@ -64,11 +66,11 @@ class Ledger:
         self._breaker.close()
         self._driver.abandon()
 
-    def _run(self, work: Work[T], write: bool, timeout: float, patience: float = DEADLINE) -> T:
+    def _run(self, work: Work[T], mode: Mode, timeout: float, patience: float = DEADLINE) -> T:
         self._breaker.check()
         try:
             self._migrate_once(timeout, patience)
-            return self._driver.run(work, write, timeout)
+            return self._driver.run(work, mode, timeout)
         except (sa.exc.DBAPIError, self._driver.dbapi.Error, OSError) as error:
             cause = getattr(error, "orig", error)
             if isinstance(cause, self._driver.dbapi.IntegrityError):
@@ -84,16 +86,16 @@ class Ledger:
     def _migrate_once(self, timeout: float, patience: float) -> None:
         """A migration that outlasts the caller's `patience` goes on without it."""
         if not self._migrated:
-            if self._driver.run(migrations.are_due, False, timeout):
+            if self._driver.run(migrations.are_due, Mode.READ, timeout):
                 from onebeat.ledger.migrations.upgrading import upgrade
 
-                within(patience, lambda: self._driver.run(upgrade, True, MIGRATION_DEADLINE))
-            self.known_as = self._driver.run(_identity, False, timeout)
+                within(patience, lambda: self._driver.run(upgrade, Mode.WRITE, MIGRATION_DEADLINE))
+            self.known_as = self._driver.run(_identity, Mode.READ, timeout)
             self._migrated = True
 
     def _probe(self) -> None:
         self._migrate_once(DEADLINE, MIGRATION_DEADLINE)
-        self._driver.run(touch, True, DEADLINE)
+        self._driver.run(touch, Mode.WRITE, DEADLINE)
 
 
 def _driver_for(database_url: str) -> Driver:

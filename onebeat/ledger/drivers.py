@@ -1,5 +1,6 @@
 """What the ledger asks of a database. `sqlite` and `postgres` hold all that differs."""
 
+import enum
 from collections.abc import Callable
 from typing import Any, TypeVar
 
@@ -7,6 +8,13 @@ import sqlalchemy as sa
 
 T = TypeVar("T")
 Work = Callable[[sa.Connection], T]
+
+
+class Mode(enum.Enum):
+    READ = enum.auto()
+    WRITE = enum.auto()
+    UNFLUSHED = enum.auto()
+    """A write whose commit does not wait for the disk."""
 
 
 class Driver:
@@ -23,7 +31,7 @@ class Driver:
         )
         self.dbapi = self._engine.dialect.loaded_dbapi
 
-    def run(self, work: Work[T], write: bool, timeout: float) -> T:
+    def run(self, work: Work[T], mode: Mode, timeout: float) -> T:
         raise NotImplementedError
 
     def is_read_only(self, error: BaseException) -> bool:

@@ -11,7 +11,7 @@ from typing import Any, TypeVar
 import sqlalchemy as sa
 
 from onebeat.errors import SettingsError
-from onebeat.ledger.drivers import Driver, Work
+from onebeat.ledger.drivers import Driver, Mode, Work
 
 T = TypeVar("T")
 
@@ -24,16 +24,17 @@ class SQLite(Driver):
         super().__init__(url, connect_args=connect_args)
         self._folder = Path(url.database or "").parent
         self._db: sa.Connection | None = None
+        self._last_write: Mode | None = None
         self._lock = threading.Lock()
         _open_files.add(self)
 
-    def run(self, work: Work[T], write: bool, timeout: float) -> T:
+    def run(self, work: Work[T], mode: Mode, timeout: float) -> T:
         deadline = time.monotonic() + timeout
         # SQLite's own wait backs off to 100 ms, which starves one writer beside a busy one.
         pause = 0.0001
         while True:
             try:
-                return self._attempt(work, write, deadline)
+                return self._attempt(work, mode, deadline)
             except (sqlite3.OperationalError, sa.exc.OperationalError) as error:
                 code = getattr(getattr(error, "orig", error), "sqlite_errorcode", 0)
                 if code & 0xFF != sqlite3.SQLITE_BUSY or time.monotonic() > deadline:
@@ -49,15 +50,18 @@ class SQLite(Driver):
             self._disconnect()
             self._lock.release()
 
-    def _attempt(self, work: Work[T], write: bool, deadline: float) -> T:
+    def _attempt(self, work: Work[T], mode: Mode, deadline: float) -> T:
         if not self._lock.acquire(timeout=max(deadline - time.monotonic(), 0)):
             raise TimeoutError("no answer in time")
         raw: Any = None
         try:
             db = self._db = self._db if self._db and not self._db.invalidated else self._connect()
             raw = db.connection.driver_connection
-            if not write:
+            if mode is Mode.READ:
                 return work(db)
+            if mode is not self._last_write:
+                raw.execute(f"PRAGMA synchronous = {'FULL' if mode is Mode.WRITE else 'NORMAL'}")
+                self._last_write = mode
             raw.execute("BEGIN IMMEDIATE")
             result = work(db)
             raw.commit()
@@ -79,13 +83,13 @@ class SQLite(Driver):
 
     def _connect(self) -> sa.Connection:
         self._folder.mkdir(parents=True, exist_ok=True)
+        self._last_write = None
         db = self._engine.connect()
         try:
-            # One alert changes ten pages, and its commit writes each of them whole.
+            # One alert changes a dozen pages, and its commit writes each of them whole.
             db.exec_driver_sql("PRAGMA page_size = 2048")
             db.exec_driver_sql("PRAGMA wal_autocheckpoint = 4000").close()
             db.exec_driver_sql("PRAGMA journal_mode = WAL").close()
-            db.exec_driver_sql("PRAGMA synchronous = FULL")
         except BaseException:
             db.close()
             raise

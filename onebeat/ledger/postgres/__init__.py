@@ -17,7 +17,7 @@ import sqlalchemy as sa
 
 from onebeat import threads
 from onebeat.errors import SettingsError
-from onebeat.ledger.drivers import Driver, Work
+from onebeat.ledger.drivers import Driver, Mode, Work
 from onebeat.ledger.postgres.connection import Connection
 from onebeat.ledger.postgres.patience import Patience, current_patience
 
@@ -47,15 +47,15 @@ class PostgreSQL(Driver):
         self._lock = threading.Lock()
         self._is_reaping = False
 
-    def run(self, work: Work[T], write: bool, timeout: float) -> T:
+    def run(self, work: Work[T], mode: Mode, timeout: float) -> T:
         token = current_patience.set(patience := Patience(timeout))
         try:
             with self._slot(patience):
                 # Again after a deadlock, or on an idle connection that a restart has killed.
                 for _ in range(_CONNECTIONS):
                     with contextlib.suppress(psycopg.OperationalError, sa.exc.OperationalError):
-                        return self._attempt(work, write, patience)
-                return self._attempt(work, write, patience)
+                        return self._attempt(work, mode, patience)
+                return self._attempt(work, mode, patience)
         finally:
             current_patience.reset(token)
 
@@ -89,16 +89,16 @@ class PostgreSQL(Driver):
         finally:
             self._slots.release()
 
-    def _attempt(self, work: Work[T], write: bool, patience: Patience) -> T:
+    def _attempt(self, work: Work[T], mode: Mode, patience: Patience) -> T:
         with self._lock:
             db = self._idle.pop()[1] if self._idle else None
         db = db or self._engine.connect()
         raw: Any = db.connection.driver_connection
         try:
-            if write:
-                raw.begin(patience.timeout)
+            if mode is not Mode.READ:
+                raw.begin(patience.timeout, durable=mode is Mode.WRITE)
             result = work(db)
-            if write:
+            if mode is not Mode.READ:
                 raw.finish()
             return result
         except BaseException:

@@ -52,7 +52,7 @@ class Connection(psycopg.Connection[Any]):
             type(None): lambda _: "NULL",
         }
 
-    def begin(self, timeout: float) -> None:
+    def begin(self, timeout: float, durable: bool) -> None:
         self._deferred += [
             # A replica that is cut off must not keep its row locks until TCP notices,
             # nor a statement go on waiting for a lock when its caller has left.
@@ -60,6 +60,8 @@ class Connection(psycopg.Connection[Any]):
             "SET LOCAL idle_in_transaction_session_timeout = '5s'",
             f"SET LOCAL statement_timeout = {round(timeout * 1000) + 1000}",
         ]
+        if not durable:
+            self._deferred.append("SET LOCAL synchronous_commit = off")
 
     def defer(self, statement: Compiled, values: Values) -> None:
         rows = [self._literals(statement.arguments(each)) for each in values]

@@ -11,7 +11,7 @@ revision = "0004"
 down_revision = "0003"
 
 _COLUMNS: dict[str, list[sa.Column[Any]]] = {
-    "onebeat_windows": [sa.Column("failed_open_id", Key)],
+    "onebeat_windows": [sa.Column("failed_open_id", Key), sa.Column("repeated_at", sa.Double)],
     "onebeat_alerts": [sa.Column("details", sa.Text)],
     "onebeat_deliveries": [
         sa.Column("level", sa.Integer, nullable=False, server_default="1"),
