@@ -102,14 +102,14 @@ def raised(
     needs_new_answer = level > latest.level or level == P0
     again = latest._replace(
         level=max(level, latest.level),
-        alert_id=message.id,
-        seen_at=now,
+        alert_id=message.id if now >= latest.opened_at else latest.alert_id,
+        seen_at=max(now, latest.seen_at),
         times=latest.times + times,
         window_length=window,
         acked_until=0 if needs_new_answer else latest.acked_until,
         recovers_at=None,
     )
-    return _timed(again, now)
+    return _timed(again, max(now, latest.opened_at))  # A fallback store may forward an older one.
 
 
 def repeated(incident: Incident, times: int, now: float) -> Incident:

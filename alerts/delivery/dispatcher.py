@@ -20,12 +20,12 @@ from alerts import channels, claims, policy, reentry, repeats
 from alerts.delivery import mirror, mutes
 from alerts.delivery.exit_hold import ExitHold
 from alerts.delivery.failures import report_failures
-from alerts.delivery.guard import SENT, Guard
+from alerts.delivery.guard import Guard
 from alerts.delivery.pool import LARGEST_DIGEST, ChannelPool, Request
 from alerts.delivery.recorder import Recorder
 from alerts.policy import PendingDelivery
 from alerts.store import deliveries, queues
-from alerts.store.deliveries import Result
+from alerts.store.deliveries import Lease, Result
 from alerts.store.queues import Queue
 from onebeat.errors import Unavailable
 from onebeat.ledger import SHORT_DEADLINE, Ledger
@@ -160,11 +160,11 @@ class Dispatcher:
                 if not mirror.is_empty(self._redis):
                     spawn("forward", self._forward)
                     due = [each for each in due if not each.message.resolved]
-        token, leased_at = os.urandom(8).hex(), time.monotonic()
+        lease = Lease(os.urandom(8).hex(), self._redis.now())
         wanted = self._batches(pool, due)[:room]
-        leased = self._lease(pool, wanted, token) if wanted else []
-        for batch in self._cleared(pool, leased, token):
-            pool.put(Request(token, batch, leased_at))
+        leased = self._lease(pool, wanted, lease) if wanted else []
+        for batch in self._cleared(pool, leased, lease):
+            pool.put(Request(lease, batch))
         self._has_caught_up |= 0 < len(leased) == len(due) < room
         return len(leased) < len(wanted) and not pool.interval
 
@@ -190,32 +190,32 @@ class Dispatcher:
         return [[each] for each in due]
 
     def _lease(
-        self, pool: ChannelPool, batches: list[list[PendingDelivery]], token: str
+        self, pool: ChannelPool, batches: list[list[PendingDelivery]], lease: Lease
     ) -> list[list[PendingDelivery]]:
-        wanted, now = [each for batch in batches for each in batch], self._redis.now()
+        wanted = [each for batch in batches for each in batch]
         pool.last_kinds |= {each.level: each.kind for each in wanted}
 
-        def lease(db: sa.Connection) -> set[int]:
-            turn = pool.queue, pool.interval, pool.last_kinds, now
+        def take(db: sa.Connection) -> set[int]:
+            turn = pool.queue, pool.interval, pool.last_kinds, lease.taken_at
             if pool.interval and not queues.take_turn(db, *turn):
                 return set()
-            return deliveries.lease(db, [each.id for each in wanted], token, now)
+            return deliveries.lease(db, [each.id for each in wanted], lease)
 
-        won = self._store.write(lease, SHORT_DEADLINE, durable=False)
+        won = self._store.write(take, SHORT_DEADLINE, durable=False)
         return [mine for batch in batches if (mine := [each for each in batch if each.id in won])]
 
     def _cleared(
-        self, pool: ChannelPool, batches: list[list[PendingDelivery]], token: str
+        self, pool: ChannelPool, batches: list[list[PendingDelivery]], lease: Lease
     ) -> list[list[PendingDelivery]]:
         """What Redis has no objection to, with the latest counts of repeats."""
         channel, leased = pool.queue.channel, [each for batch in batches for each in batch]
         refused = self._guard.take([(channel, each) for each in leased]) if leased else {}
         for each in leased:
-            if holder := refused.get(each.id):
-                self._recorder.expect(channel, token, [each])
-                sent_at = float(holder.removeprefix(SENT)) if holder.startswith(SENT) else None
+            if each.id in refused:
+                receipt = refused[each.id]
+                self._recorder.expect(channel, lease, [each])
                 self._recorder.report(
-                    Result(channel, token, [each], None if sent_at else 1, None, sent_at)
+                    Result(channel, lease, [each], None if receipt else 1, sent_elsewhere=receipt)
                 )
         counts: dict[str, int] = {}
         with contextlib.suppress(Unavailable):
@@ -223,7 +223,7 @@ class Dispatcher:
         cleared = []
         for batch in batches:
             if batch := [self._completed(each, counts) for each in batch if each.id not in refused]:
-                self._recorder.expect(channel, token, batch)
+                self._recorder.expect(channel, lease, batch)
                 cleared.append(batch)
         return cleared
 

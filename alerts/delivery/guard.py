@@ -9,11 +9,11 @@ import os
 from collections.abc import Iterable, Sequence
 
 from alerts.policy import PendingDelivery
-from alerts.store.deliveries import LEASE, Result
+from alerts.store.deliveries import LEASE, Receipt, Result
 from onebeat.errors import Unavailable
 from onebeat.redis_client import Command, Redis, Script
 
-SENT = "sent at "
+_SENT = "sent between "
 _GUARD = Script(__file__, "guard")
 _UNTIL_RECORDED = 24 * 3600
 _AFTER_RECORDED = 15  # For a caller that fell back because it never heard its commit's answer.
@@ -23,13 +23,14 @@ class Guard:
     def __init__(self, redis: Redis) -> None:
         self._redis, self._owner = redis, os.urandom(8).hex()
 
-    def take(self, wanted: Sequence[tuple[str, PendingDelivery]]) -> dict[int, str]:
-        """Lock each delivery. Returns, by id, the receipt or other holder of each that has one."""
+    def take(self, wanted: Sequence[tuple[str, PendingDelivery]]) -> dict[int, Receipt | None]:
+        """Lock each delivery. Returns, by id, those that were sent (a receipt) or are being."""
         try:
             refused = self._redis.call(*self._locking(wanted))
         except Unavailable:
             return {}
-        return {wanted[at][1].id: why for at, why in zip(refused[::2], refused[1::2], strict=True)}
+        pairs = zip(refused[::2], refused[1::2], strict=True)
+        return {wanted[at][1].id: _receipt(value) for at, value in pairs}
 
     def renew(self, held: Sequence[tuple[str, PendingDelivery]]) -> None:
         """Without waiting: a Redis that hangs must not delay the recording of results."""
@@ -40,13 +41,11 @@ class Guard:
         commands: list[Command] = []
         for result in results:
             keys = [self._key(result.channel, each) for each in result.batch]
-            if result.sent_elsewhere_at:
+            if result.sent_elsewhere:
                 continue
             if result.retry_in is None:
-                commands += [
-                    ("SET", key, f"{SENT}{self._redis.now()}", "EX", _UNTIL_RECORDED)
-                    for key in keys
-                ]
+                receipt = f"{_SENT}{result.lease.taken_at} {self._redis.now()}"
+                commands += [("SET", key, receipt, "EX", _UNTIL_RECORDED) for key in keys]
             elif result.failure or not result.retry_in:  # Otherwise it is another's lock.
                 commands.append(("DEL", *keys))
         with contextlib.suppress(Unavailable):
@@ -69,3 +68,8 @@ class Guard:
 
     def _key(self, channel: str, delivery: PendingDelivery) -> str:
         return self._redis.key(f"delivery:{channel}/{delivery.message.id}")
+
+
+def _receipt(value: str) -> Receipt | None:
+    times = value.removeprefix(_SENT)
+    return None if times == value else Receipt(*map(float, times.split()))

@@ -10,7 +10,7 @@ from typing import NamedTuple
 from alerts import policy
 from alerts.channels import Channel, ChannelError
 from alerts.policy import PendingDelivery
-from alerts.store.deliveries import Failure, Result
+from alerts.store.deliveries import Failure, Lease, Result
 from alerts.store.queues import Queue
 from onebeat.threads import spawn
 
@@ -22,10 +22,8 @@ _START_WITHIN = 2.0
 
 
 class Request(NamedTuple):
-    token: str
+    lease: Lease
     batch: Sequence[PendingDelivery]
-    leased_at: float
-    """By the monotonic clock."""
 
 
 class ChannelPool:
@@ -75,10 +73,14 @@ class ChannelPool:
 
     def _work(self) -> None:
         while request := self._requests.get():
-            result = Result(self.queue.channel, request.token, request.batch)
+            result = Result(self.queue.channel, request.lease, request.batch)
             began = time.monotonic()
-            is_in_time = self._paused_until <= began <= request.leased_at + _START_WITHIN
-            if is_in_time and all(map(self._is_wanted, request.batch)):
+            is_late = self._now() > request.lease.taken_at + _START_WITHIN
+            if (
+                self._paused_until <= began
+                and not is_late
+                and all(map(self._is_wanted, request.batch))
+            ):
                 result = self._send(result)
                 self._usual_duration += (time.monotonic() - began - self._usual_duration) / 4
             else:

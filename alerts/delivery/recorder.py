@@ -12,7 +12,7 @@ from alerts import reentry
 from alerts.delivery.guard import Guard
 from alerts.policy import PendingDelivery
 from alerts.store import admission, deliveries, last_word
-from alerts.store.deliveries import Result
+from alerts.store.deliveries import Lease, Result
 from onebeat.errors import Unavailable
 from onebeat.ledger import SHORT_DEADLINE, Ledger
 from onebeat.runtime import Runtime
@@ -50,11 +50,11 @@ class Recorder:
     def is_idle(self) -> bool:
         return not self._leased
 
-    def expect(self, channel: str, token: str, batch: Sequence[PendingDelivery]) -> None:
+    def expect(self, channel: str, lease: Lease, batch: Sequence[PendingDelivery]) -> None:
         """Keep `batch` leased until its result has been recorded."""
         if not self._leased:
             self._renewed_at = time.monotonic()
-        self._leased[token, batch[0].id] = Result(channel, token, batch)
+        self._leased[lease.token, batch[0].id] = Result(channel, lease, batch)
         self._has_leases.set()
 
     def report(self, result: Result) -> None:
@@ -89,7 +89,7 @@ class Recorder:
         now = runtime.redis.now()
 
         def record(db: sa.Connection) -> None:
-            elsewhere = {r.batch[0].message.key for r in results if r.sent_elsewhere_at}
+            elsewhere = {r.batch[0].message.key for r in results if r.sent_elsewhere}
             # Windows are locked before deliveries, as in a merge, so that the two cannot deadlock.
             admission.lock_windows(db, keys := last_word.at_stake(db, elsewhere))
             deliveries.record(db, results, now, runtime.replica)
@@ -108,7 +108,7 @@ class Recorder:
             self._on_recorded(results)
         finally:
             for result in results:
-                del self._leased[result.token, result.batch[0].id]
+                del self._leased[result.lease.token, result.batch[0].id]
         errors = Counter((each.channel, each.failure.error) for each in results if each.failure)
         for (channel, error), count in errors.items():
             log.warning("Channel %s did not take %d message(s): %s", channel, count, error)
@@ -118,11 +118,11 @@ class Recorder:
             return
         self._renewed_at, now = time.monotonic(), self._runtime.redis.now()
         leased = list(self._leased.values())
-        self._guard.renew([(lease.channel, each) for lease in leased for each in lease.batch])
+        self._guard.renew([(sent.channel, each) for sent in leased for each in sent.batch])
 
         def renew(db: sa.Connection) -> None:
-            for lease in leased:
-                deliveries.renew(db, lease.token, [each.id for each in lease.batch], now)
+            for _, lease, batch, *_ in leased:
+                deliveries.renew(db, lease.token, [each.id for each in batch], now)
 
         try:
             self._store.write(renew, SHORT_DEADLINE, durable=False)

@@ -128,15 +128,14 @@ def _duplicate(
 
 def _save_accepted(db: sa.Connection, accepted: Sequence[_Accepted], now: float) -> None:
     joining = [(group, e.incident, e.draft.level) for e in accepted for group in e.draft.groups]
-    taken, after = groups.join(db, joining, now), []
+    taken, new, changed = groups.join(db, joining, now), list[Incident](), list[Incident]()
     for each in accepted:
         incident = each.incident
         if incident.id in taken and not incident.is_acknowledged(now):
             by, until = taken[incident.id]
             incident = rules.acknowledged(incident, by, now)._replace(acked_until=until)
-        after.append(incident)
-    new = [incident for incident in after if incident.id == incident.alert_id]
-    incidents.save(db, [incident for incident in after if incident.id != incident.alert_id], new)
+        (new if incident.id == each.draft.message.id else changed).append(incident)
+    incidents.save(db, changed, new)
     if p0_keys := [each.draft.key for each in accepted if each.draft.level == P0]:
         _HURRY.run(db, {"keys": listed(p0_keys)})
     messages.enqueue(db, [each.outgoing for each in accepted])

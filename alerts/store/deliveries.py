@@ -22,27 +22,40 @@ class Failure(NamedTuple):
     pauses_channel: bool
 
 
+class Lease(NamedTuple):
+    token: str
+    taken_at: float
+
+
+class Receipt(NamedTuple):
+    """A delivery arrived between these times."""
+
+    leased_at: float
+    finished_at: float
+
+
 class Result(NamedTuple):
     """What became of one request to a channel."""
 
     channel: str
-    token: str
+    lease: Lease
     batch: Sequence[PendingDelivery]
     retry_in: float | None = None
     """None if the channel has it."""
     failure: Failure | None = None
     """None too if it was given back without an attempt."""
-    sent_elsewhere_at: float | None = None
+    sent_elsewhere: Receipt | None = None
 
     @property
     def is_final_failure(self) -> bool:
         return bool(self.failure and self.failure.final)
 
 
-def lease(db: sa.Connection, ids: Sequence[int], token: str, now: float) -> set[int]:
+def lease(db: sa.Connection, ids: Sequence[int], lease: Lease) -> set[int]:
     """Lease those of `ids` that are still due. Dispatchers skip one another's rows."""
-    values = {"ids": listed(ids), "now": now, "token": token, "due_at": now + LEASE}
-    return {row.id for row in _LEASE.rows(db, values)}
+    token, now = lease
+    taken = {"token": token, "leased_at": now, "due_at": now + LEASE}
+    return {row.id for row in _LEASE.rows(db, {"ids": listed(ids), "now": now, **taken})}
 
 
 def renew(db: sa.Connection, token: str, ids: Sequence[int], now: float) -> None:
@@ -53,18 +66,14 @@ def record(db: sa.Connection, results: Sequence[Result], now: float, replica: st
     """Note each result, unless its lease has passed to another dispatcher."""
     sent: dict[tuple[str, str], list[int]] = defaultdict(list)
     for result in results:
-        token, (first, *rest) = result.token, (each.id for each in result.batch)
+        token, (first, *rest) = result.lease.token, (each.id for each in result.batch)
         if result.failure:
             _record_failure(db, result, result.failure, now, replica)
         elif result.retry_in is not None:
             again = {"token": None, "due_at": now + result.retry_in}
             _GIVE_BACK.run(db, {"ids": listed([first, *rest]), "lease": token, **again})
-        elif result.sent_elsewhere_at:
-            done = {
-                "state": "delivered",
-                "finished_at": result.sent_elsewhere_at,
-                "replica": replica,
-            }
+        elif receipt := result.sent_elsewhere:
+            done = {"state": "delivered", "replica": replica, **receipt._asdict()}
             _FINISH.run(db, {"ids": listed([first]), "lease": token, **done})
         else:
             is_digest = rest and result.batch[0].message.severity != "P0"
@@ -110,7 +119,11 @@ def _record_failure(
 ) -> None:
     # One time for the whole batch, so that it comes back together.
     due_at = now + (result.retry_in or 0)
-    change = {"ids": listed([each.id for each in result.batch]), "lease": result.token, "now": now}
+    change = {
+        "ids": listed([each.id for each in result.batch]),
+        "lease": result.lease.token,
+        "now": now,
+    }
     change |= {"error": failure.error, "progress": failure.progress, "replica": replica}
     (_FAIL if failure.final else _PUT_OFF).run(db, change | {"due_at": due_at})
     attempt = {"channel": result.channel, "error": failure.error, "at": now, "replica": replica}

@@ -82,7 +82,7 @@ def _add_or_finish(dialect: str) -> Any:
     ending = "state", "finished_at", "replica", "error", "failures", "reported", "failing_since"
     return insert.on_conflict_do_update(
         index_elements=["alert_id", "channel"],
-        set_={name: insert.excluded[name] for name in (*ending, "token")},
+        set_={name: insert.excluded[name] for name in (*ending, "token", "leased_at")},
         where=PENDING_BY_KEY & insert.excluded.finished_at.is_not(None),
     )
 

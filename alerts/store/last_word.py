@@ -1,5 +1,6 @@
 """Two stores send side by side, so a channel may get a key's messages in the wrong order."""
 
+import math
 from collections.abc import Collection, Sequence
 from dataclasses import replace
 from typing import Any
@@ -25,7 +26,7 @@ def keep_true(db: sa.Connection, keys: Sequence[str], now: float, replica: str) 
     if not admission.lock_windows(db, keys):
         return
     true_words, last_words = dict[tuple[str, str], Any](), {}
-    for row in _WORDS.rows(db, {"keys": listed(keys)}):
+    for row in sorted(_WORDS.rows(db, {"keys": listed(keys)}), key=_worst_arrival):
         place = row.key, row.channel
         last_words[place], best = row, true_words.get(place)
         is_outdated = best and row.resolved_at and not best.resolved_at
@@ -46,16 +47,22 @@ def keep_true(db: sa.Connection, keys: Sequence[str], now: float, replica: str) 
             messages.enqueue(db, [outgoing._replace(incident_id=truth.incident_id)])
 
 
+def _worst_arrival(row: Any) -> float:
+    """A message that is true may have arrived as its attempt began, and any other as it ended."""
+    is_true, has_begun = row.is_resolve != row.firing, row.finished_at or row.token
+    return float((is_true and has_begun and row.leased_at) or row.finished_at or math.inf)
+
+
 _RESOLVED = Prepared(
     sa.select(alerts.c.key).where(among(alerts.c.key, "keys"), alerts.c.is_resolve).distinct()
 )
 _WORDS = Prepared(
-    sa.select(*messages.COLUMNS, *deliveries.c["channel", "finished_at", "token"])
+    sa.select(*messages.COLUMNS, *deliveries.c["channel", "leased_at", "finished_at", "token"])
     .add_columns(deliveries.c.id.label("delivery"), *alerts.c["resolved_at", "incident_id"])
     .add_columns(windows.c.firing)
     .join_from(alerts, deliveries, deliveries.c.alert_id == alerts.c.id)
     .join(windows, windows.c.key == alerts.c.key)
     .where(among(alerts.c.key, "keys"), alerts.c.event == "firing")
     .where(deliveries.c.state.in_(["pending", "delivered", "digested"]))
-    .order_by(deliveries.c.finished_at.nulls_last(), deliveries.c.id)
+    .order_by(deliveries.c.id)
 )

@@ -71,6 +71,7 @@ def test_a_silenced_key_is_still_resolved_where_it_was_sent(site, receiver, seco
     site.configure('[[routes]]\nseverity = "P1"\nchannels = "second"', default_channels=["ops"])
     site.activate()
     alerts.send("service_down", subject="api", severity="P1")
+    second.wait_for_alerts(1)
     silence(Matcher("kind", "service_down"))
     alerts.resolve("service_down", subject="api")
     wait_for(lambda: story(second) == ["firing", "resolved"])

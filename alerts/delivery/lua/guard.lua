@@ -1,6 +1,6 @@
 -- Take or renew the right to send some deliveries.
 --
--- KEYS  one for each alert and channel. It holds "sent at TIME", or the dispatcher that is sending
+-- KEYS  one for each alert and channel. It holds a receipt, or the dispatcher that is sending
 -- ARGV  the dispatcher, the lease (ms)
 --
 -- Returns the position and value of each key that is not the dispatcher's, in one flat list.
