@@ -156,7 +156,7 @@ def _add(db: sa.Connection, table: sa.Table, rows: list[dict[str, Any]]) -> None
 
 
 def _is_bulk(db: sa.Connection, rows: Sequence[object]) -> bool:
-    """PostgreSQL would plan the statement again for each row, since none is kept prepared."""
+    """Behind a pooler, PostgreSQL would plan the statement again for each row."""
     return len(rows) > 1 and db.dialect.name == "postgresql"
 
 

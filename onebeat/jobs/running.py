@@ -97,7 +97,10 @@ class Attempt:
         if self._is_wake_up:
             now = stores.redis.fresh_now()
             # Beat's reading of Redis's clock may be a little ahead of ours.
-            due, since = load(ticket.schedule).due(max(now, min(due, now + 1))), 0
+            has_come = due <= now + 1
+            window = load(ticket.schedule).due(max(now, due) if has_come else now + 1)
+            # A one-off that was moved to before its last run is due later than its schedule says.
+            due, since = max(window, due) if has_come else window, 0
         self.run = Run(ticket.job, 0, start.token, due, since, stores.replica)._replace(
             id=self.start.ticket.id, worker=start.worker, retries=start.retries
         )

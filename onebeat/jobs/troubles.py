@@ -133,7 +133,9 @@ def _late(db: sa.Connection, now: float, limit: int) -> list[Trouble]:
         late += (page := records.pending_where(db, *others, by="overdue_at", limit=limit))
         if len(page) < limit or len({run.job for run in late}) >= limit:
             break
-    if len(late) >= limit:  # A backlog of stored entries must not hide those of `beat_schedule`.
+    if len(late) >= limit:  # A backlog must hide neither `beat_schedule` nor what is newly late.
+        newest = pending.c.overdue_at.desc()
+        late += records.pending_where(db, pending.c.overdue_at < now, by=newest, limit=limit)[::-1]
         late += _oldest_late(db, jobs.c.listed_at.is_not(None), now, limit)
     return _of_runs(db, late, now)
 

@@ -74,7 +74,6 @@ def add(
     from onebeat_ops import actions
 
     now = runtime.redis.fresh_now()
-    ends_at = (starts_at or now) + length if length else until or 0
     if until and not now < until <= now + durations.LONGEST:
         raise Mistake(f"--until must be in the next ten years; it is {terminal.moment(now)} UTC")
     matchers = [actions.matcher(*condition) for condition in conditions]
@@ -83,7 +82,8 @@ def add(
         if dry_run:
             _show_preview(found, as_json)
             return
-        request = options.request(author)
+        request, now = options.request(author), runtime.redis.now()  # The preview may be slow.
+        ends_at = (starts_at or now) + length if length else until or 0
         new = actions.silence(request, matchers, reason, ends_at, starts_at).detail
     if as_json:
         terminal.show_json(new)

@@ -10,6 +10,17 @@ from alerts.store.incidents import latest
 from alerts.store.silences import save
 from onebeat import runtime
 
+FORWARD = """
+    import time
+    from alerts.delivery.fallback import Fallback
+    from alerts.store import export
+    from onebeat import runtime
+
+    while runtime.current().part(Fallback).read(export.is_empty) is False:
+        time.sleep(0.05)
+"""
+"""A program that ends once its machine's fallback store has been forwarded."""
+
 
 def story(receiver, subject=None):
     """What a webhook took, in order, without Onebeat's own alerts."""

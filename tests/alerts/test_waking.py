@@ -1,5 +1,7 @@
 """An accepted alert finds a dispatcher: a worker's, a beat's, or else the caller's own."""
 
+import time
+
 import psutil
 import pytest
 
@@ -117,3 +119,19 @@ def test_a_burst_to_a_slow_channel_is_shared_among_workers(site, redis_server, r
     receiver.answer = Answer(delay=0.5)
     alerts.send_many(Alert("job_stuck", n) for n in range(500))
     wait_for(lambda: sorted(sql(SENDERS)) == [("a",), ("b",)], what="both workers")
+
+
+def test_one_replica_keeps_up_with_a_stream_and_the_others_leave_it(site, redis_server, sql):
+    # On a busy machine, an alert may wait long enough for another replica to help.
+    patch = "from alerts.delivery import dispatcher; dispatcher._HEAD_START = 60"
+    site.write("patient.py", f"{patch}; from tasks import app")
+    for name in "abc":
+        site.beat(app="patient", env={"ONEBEAT_REPLICA": name}, wait=False)
+    redis_server.wait_for_dispatchers(3)
+    site.activate()
+    time.sleep(1)  # A dispatcher that has just started takes whatever it finds.
+    for number in range(200):
+        alerts.send("a", number)
+        time.sleep(0.01)
+    wait_for(lambda: not sql("select 1 from onebeat_deliveries where state = 'pending'"))
+    assert len(sql(SENDERS)) == 1

@@ -3,13 +3,14 @@
 import logging
 import sqlite3
 import time
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
 import alerts
 from alerts import policy
 from onebeat import runtime
-from tests.alerts.stories import story
+from tests.alerts.stories import FORWARD, story
 from tests.rig import SLACK, Answer, holds_for, wait_for
 
 
@@ -270,3 +271,34 @@ def test_with_everything_down_the_whole_alert_is_logged(
 
     receiver.start()
     assert receiver.wait_for_alerts(1)[0]["id"] == outcome.id
+
+
+def test_a_key_that_another_settled_while_the_ledger_hung_is_a_repeat(
+    cut_site, postgres_proxy, redis_server, receiver
+):
+    postgres_proxy.hang()
+    with ThreadPoolExecutor() as threads:
+        outcome = threads.submit(alerts.send, "a", 1)
+        wait_for(lambda: redis_server.client.exists("onebeat:alert:1:a:1"))
+        redis_server.client.hset("onebeat:alert:1:a:1", mapping={"mark": 1, "holder": "theirs"})
+    assert outcome.result()[:2] == ("duplicate", "theirs")
+    assert not receiver.requests
+
+
+def test_a_forwarded_copy_does_not_earn_its_window_another(
+    cut_site, postgres_proxy, redis_server, sql, states
+):
+    def send_from_a_new_process():
+        return cut_site.python('import alerts; print(alerts.send("a", 1).status)').stdout.strip()
+
+    alerts.send("a", 1)
+    wait_for(lambda: states() == ["delivered"])
+    redis_server.kill()
+    assert send_from_a_new_process() == "accepted"
+    postgres_proxy.cut()
+    assert send_from_a_new_process() == "accepted"
+    postgres_proxy.resume()
+    cut_site.python(FORWARD)
+    wait_for(lambda: runtime.current().ledger.up)
+    assert sql("select count(*) from onebeat_alerts where reason = 'ledger_down'") == [(1,)]
+    assert send_from_a_new_process() == "duplicate"

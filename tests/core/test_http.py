@@ -191,6 +191,20 @@ def test_a_kept_connection_that_the_server_closed_is_no_failure(serve, tls, secu
     assert len(server.requests) == 5
 
 
+def test_a_request_that_was_dropped_after_a_wait_is_not_sent_again_unasked(serve):
+    def drop_the_second(sock, data):
+        if b"/second" in data:
+            time.sleep(0.6)
+            sock.shutdown(socket.SHUT_RDWR)
+        sock.sendall(OK)
+
+    server = serve(drop_the_second)
+    get(server.url)
+    with pytest.raises(http.HttpError, match="closed without a reply"):
+        get(f"{server.url}/second")
+    assert len(server.requests) == 2
+
+
 def test_each_thread_gets_its_own_reply(serve):
     server = serve(lambda sock, data: sock.sendall(OK[:-2] + data[5:7]))
     with ThreadPoolExecutor(8) as pool:

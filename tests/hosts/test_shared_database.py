@@ -4,14 +4,17 @@ import contextlib
 import json
 import time
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 
 import psycopg
 import pytest
 import sqlalchemy as sa
 
+from alerts.store.admission import lock_windows
 from onebeat.errors import Unavailable
 from onebeat.ledger import Ledger
-from onebeat.ledger.schema import touch
+from onebeat.ledger.prepared import Prepared
+from onebeat.ledger.schema import identity, touch
 from tests.rig import PgBouncer, Proxy, wait_for
 
 SESSION = """
@@ -31,6 +34,7 @@ def test_behind_a_pooler_nothing_fails_and_the_apps_session_bears_no_trace(postg
             for _ in range(20):
                 ledger.write(touch, 30)
                 ledger.identity()
+                ledger.write(partial(lock_windows, keys=["a"]), 30, durable=False)
 
     with PgBouncer(postgres_url, size=1) as pooler, connect(pooler.url) as app:
         before = app.execute(SESSION).fetchall()
@@ -38,6 +42,22 @@ def test_behind_a_pooler_nothing_fails_and_the_apps_session_bears_no_trace(postg
         with ThreadPoolExecutor() as pool:
             list(pool.map(use, [pooler.url] * 3))
         assert app.execute(SESSION).fetchall() == before
+
+
+def test_a_session_of_its_own_prepares_statements_and_outlives_their_errors(postgres_url):
+    def prepared(db):
+        lock_windows(db, ["a"])
+        return db.scalar(sa.text("select count(*) from pg_prepared_statements"))
+
+    def fail_before_a_prepare(db):
+        Prepared(identity.insert()).run(db, {"id": None})
+        lock_windows(db, ["a"])
+
+    with contextlib.closing(Ledger(postgres_url)) as ledger:
+        ledger.migrate(60)
+        with pytest.raises(sa.exc.IntegrityError):
+            ledger.write(fail_before_a_prepare, 30)
+        assert [ledger.write(prepared, 30) for _ in range(2)] == [1, 1]
 
 
 def test_a_ledger_that_is_far_away_is_used_and_its_silences_hold(site, postgres_url):

@@ -127,6 +127,25 @@ def test_moving_a_one_off_debounces_it_and_repeating_the_call_does_not(any_site,
     assert calls(shop) == [[30], [15]]
 
 
+def test_a_window_task_runs_a_one_off_that_is_moved_to_before_its_last_run(shop, at):
+    task = shop.window_task(idle, safe=False)
+    for seconds in (-HOUR, -2 * HOUR):
+        onebeat.schedule("a", task, at=at(seconds))
+        headers = shop.messages()[-1]["headers"]
+        assert task.apply(headers=headers).get()["outcome"] == "ran"
+
+
+def test_a_backlog_of_one_task_does_not_hide_that_another_is_late(shop, clock, at):
+    shop.claiming_worker()
+    onebeat.schedule_many(onebeat.Entry(f"a{n}", "bill", at=at(0)) for n in range(30))
+    shop.tick()
+    clock.set(HOUR)
+    onebeat.schedule("other", "report", at=at(0))
+    shop.tick()
+    found = runtime.current().ledger.read(lambda db: troubles.find(db, clock.hour + DAY, limit=10))
+    assert "other" in {trouble.job.name for trouble in found}
+
+
 def test_an_edit_while_an_entry_is_due_neither_doubles_nor_loses_its_run(any_site, shop, clock):
     names = "replaced", "removed", "taken", "again"
     for name in names:
