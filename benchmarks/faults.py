@@ -5,6 +5,7 @@ from pathlib import Path
 
 from benchmarks.figures import Figure
 from tests.faults import plan, trial
+from tests.faults.alert_checker import Verdict
 from tests.rig import PostgresServer
 
 _SEED = 1
@@ -12,15 +13,17 @@ _SEED = 1
 
 def measure(quick: bool) -> list[Figure]:
     seconds = plan.SHORT if quick else plan.LONG
+    with tempfile.TemporaryDirectory() as folder:
+        recipe = trial.run_recipe(Path(folder), _SEED, seconds)
     with PostgresServer() as server:
         ledgers = {"SQLite": None, "PostgreSQL": server.create_database()}
-        return [each for name, url in ledgers.items() for each in _figures(name, url, seconds)]
+        return [each for ledger in ledgers.items() for each in _figures(*ledger, seconds, recipe)]
 
 
-def _figures(ledger: str, postgres_url: str | None, seconds: int) -> list[Figure]:
+def _figures(ledger: str, postgres_url: str | None, seconds: int, theirs: Verdict) -> list[Figure]:
     with tempfile.TemporaryDirectory() as folder:
         history = trial.run(Path(folder), postgres_url, _SEED, seconds)
-    ours, theirs = history.alerts(), history.alerts("recipe")
+    ours = history.alerts()
     every = history.all_alerts().values()
     jobs = history.jobs().values()
     run = f"{ours.outcomes.total():,} raises, {len(history.faults)} faults, {ledger}"

@@ -127,7 +127,7 @@ def _duplicate(
 
 
 def _save_accepted(db: sa.Connection, accepted: Sequence[_Accepted], now: float) -> None:
-    joining = [(group, e.incident, e.draft.level) for e in accepted for group in e.draft.groups]
+    joining = [(group, e.incident, e.draft.message) for e in accepted for group in e.draft.groups]
     taken, new, changed = groups.join(db, joining, now), list[Incident](), list[Incident]()
     for each in accepted:
         incident = each.incident

@@ -77,13 +77,17 @@ def _copy_deliveries(db: sa.Connection, rows: Sequence[Mapping[str, Any]]) -> No
 
 
 def _add_or_finish(dialect: str) -> Any:
-    """A delivery that the ledger has already is finished if its copy is."""
+    """A delivery that the ledger has already takes its copy's end, if that is news."""
     insert = upsert(dialect, deliveries).inline()
+    ours, copy = deliveries.c, insert.excluded
+    was_sent, copy_was_sent = (c.state.in_(["delivered", "digested"]) for c in (ours, copy))
+    # What the ledger has cancelled, or has sent too, may have gone from the other store since.
+    went_later = copy_was_sent & (~was_sent | (copy.finished_at > ours.finished_at))
     ending = "state", "finished_at", "replica", "error", "failures", "reported", "failing_since"
     return insert.on_conflict_do_update(
         index_elements=["alert_id", "channel"],
-        set_={name: insert.excluded[name] for name in (*ending, "token", "leased_at")},
-        where=PENDING_BY_KEY & insert.excluded.finished_at.is_not(None),
+        set_={name: copy[name] for name in (*ending, "token", "leased_at")},
+        where=(PENDING_BY_KEY & copy.finished_at.is_not(None)) | went_later,
     )
 
 

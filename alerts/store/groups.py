@@ -14,6 +14,7 @@ from alerts import groups as rules
 from alerts.alert import P0, key_of
 from alerts.groups import Group, Member, Membership
 from alerts.incidents import ACKNOWLEDGEMENT_LASTS, Incident
+from alerts.message import Message
 from alerts.store import incidents as stored
 from alerts.store import messages, news
 from alerts.store.messages import Outgoing
@@ -21,6 +22,7 @@ from alerts.store.tables import PENDING_BY_KEY, alerts, deliveries, groups, inci
 from onebeat.ledger.prepared import Prepared, among, listed
 from onebeat.ledger.schema import upsert
 from onebeat.settings.model import Route
+from onebeat.severities import LEVELS
 
 KEY_PREFIX = key_of(rules.KIND, ":")[:-1]
 _theirs = sa.select(members.c.group_key).where(among(members.c.incident_id, "ids"))
@@ -38,23 +40,24 @@ _TAKEN = Prepared(
 
 
 def join(
-    db: sa.Connection, joining: Sequence[tuple[Membership, Incident, int]], now: float
+    db: sa.Connection, joining: Sequence[tuple[Membership, Incident, Message]], now: float
 ) -> dict[str, tuple[str, float]]:
-    """Add each incident to a group, after an alert at the given level.
+    """Add each incident to a group, after the given alert.
 
     Returns, for each incident that has joined an acknowledged group, who has it and until when.
     """
     rows: dict[str, dict[str, Any]] = {}
     joined, worst = list[dict[str, Any]](), defaultdict[str, int](int)
-    for (route, values), incident, level in joining:
+    for (route, values), incident, alert in joining:
+        level, at = LEVELS[alert.severity], alert.accepted_at
         key, is_alone = key_for(route, values, incident.id), values is None
         worst[key] = max(worst[key], level)
-        sent_at, due_at = (now, now) if is_alone else (None, now + route.group_wait)
+        sent_at, due_at = (at, at) if is_alone else (None, at + route.group_wait)
         group = Group(key, route, values, worst[key], sent_at, sent_at, due_at=due_at)
         rows[key] = _row(group)
         joined.append(
             {"group_key": key, "incident_id": incident.id, "was_muted": False}
-            | {"new_since": None if is_alone else now}
+            | {"new_since": None if is_alone else at}
         )
     if not rows:
         return {}

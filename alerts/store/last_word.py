@@ -35,8 +35,8 @@ def keep_true(db: sa.Connection, keys: Sequence[str], now: float, replica: str) 
     for (key, channel), truth in true_words.items():
         if (last := last_words[key, channel]).is_resolve == truth.is_resolve:
             continue
-        if last.is_resolve and not (last.finished_at or last.token):
-            cancel(db, [last.delivery], "the alert fires again", now)
+        is_untried = last.is_resolve and not (last.finished_at or last.token)
+        if is_untried and cancel(db, [last.delivery], "the alert fires again", now):
             ended_by_it = alerts.c.key == key, alerts.c.resolved_at == last.accepted_at
             db.execute(alerts.update().where(*ended_by_it).values(resolved_at=None))
         else:

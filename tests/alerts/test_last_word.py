@@ -1,12 +1,15 @@
 """However late a fallback store is forwarded, each channel ends on a key's true state."""
 
+import time
+
 import pytest
 
 import alerts
 from alerts import claims
 from alerts.alert import key_of
+from alerts.delivery import mirror
 from alerts.delivery.dispatcher import Dispatcher
-from alerts.store import last_word
+from alerts.store import export, last_word
 from onebeat import runtime
 from tests.alerts.stories import FORWARD, is_firing, story
 from tests.rig import Proxy, wait_for
@@ -113,3 +116,19 @@ def test_an_alert_that_may_have_crossed_its_older_resolve_is_sent_again(
     keys = [key_of("down", "api")]
     runtime.current().ledger.write(lambda db: last_word.keep_true(db, keys, 13, "a"))
     assert len(states()) == 3 + sent_again
+
+
+def test_a_resolve_that_went_from_its_machine_after_the_ledger_cancelled_it_is_undone(
+    site, receiver, sql, states
+):
+    site.activate()
+    alerts.send("down", "api"), alerts.resolve("down", "api"), alerts.send("down", "api")
+    wait_for(lambda: states() == ["delivered"] * 3)
+    [(resolve_id,)] = sql("select id from onebeat_alerts where is_resolve")
+    current = runtime.current()
+    copy = current.ledger.read(lambda db: export.of_alerts(db, [resolve_id]))
+    copy.deliveries[0]["finished_at"] = time.time()
+    sql("update onebeat_deliveries set state = 'cancelled' where is_resolve")
+
+    mirror.merge(current, copy)
+    assert settled(receiver, states) == ["firing", "resolved", "firing", "firing"]

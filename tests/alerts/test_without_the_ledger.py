@@ -302,3 +302,15 @@ def test_a_forwarded_copy_does_not_earn_its_window_another(
     wait_for(lambda: runtime.current().ledger.up)
     assert sql("select count(*) from onebeat_alerts where reason = 'ledger_down'") == [(1,)]
     assert send_from_a_new_process() == "duplicate"
+
+
+def test_each_forwarded_alert_escalates_by_its_own_time(cut_site, postgres_proxy, second, sql):
+    step = '{ after = "1h", channels = ["second"] }'
+    cut_site.configure(f'[[routes]]\nchannels = ["ops"]\nescalate = [{step}]')
+    cut_site.activate()
+    postgres_proxy.cut()
+    alerts.send("a"), time.sleep(0.1), alerts.send("b")
+    postgres_proxy.resume()
+    wait_for(lambda: runtime.current().ledger.up and len(sql("select 1 from onebeat_groups")) == 2)
+    accepted = sql("select accepted_at from onebeat_alerts order by 1")
+    assert sql("select since from onebeat_groups order by 1") == accepted

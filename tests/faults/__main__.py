@@ -32,14 +32,14 @@ def main() -> int:
 def show(history: trial.History) -> None:
     kinds = Counter(f"{f.target.partition('-')[0]} {f.what}" for f in history.faults)
     print(f"{kinds.total()} faults: {_counts(kinds)}")
-    for what, verdict in (history.all_alerts() | {"recipe": history.alerts("recipe")}).items():
+    for what, verdict in history.all_alerts().items():
         print(f"\n{what}: {verdict.outcomes.total()} calls: {_counts(verdict.outcomes)}")
         print(f"  deliveries: {verdict.delivered}")
         print(f"  lost: {len(verdict.lost) + len(verdict.uncovered)}")
         excused = Counter(verdict.excused, unexcused=len(verdict.unexcused))
         print(f"  duplicates: {verdict.duplicates}: {_counts(excused)}")
     print()
-    for kind in (plan.LOAD, plan.STATE, "recipe"):
+    for kind in (plan.LOAD, plan.STATE):
         print(f"slowest call, {kind}: {max(r.ended - r.began for r in history.raises[kind]):.1f} s")
     print()
     for job, verdict in history.jobs().items():

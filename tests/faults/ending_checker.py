@@ -16,7 +16,11 @@ def check_resolves(calls: Sequence[Raise], copies: Sequence[Copy], log: FaultLog
     # A resolve ends a window, so each raise is judged by itself. The last word judges repeats.
     raises = [call._replace(subject=call.title) for call in calls if call.severity != RESOLVE]
     raises = [each for each in raises if each.status != "duplicate"]
-    verdict = alert_checker.check(raises, list(_firings(calls, copies, log)), log, 0)
+    first, *later = _firings(calls, copies, log)
+    verdict = alert_checker.check(raises, first, log, 0)
+    for again in (alert_checker.check(raises, firings, log, 0) for firings in later):
+        verdict.unexcused += again.unexcused
+        verdict.excused += again.excused
     verdict.outcomes = Counter(call.status for call in calls)
     resolves = [call for call in calls if call.severity == RESOLVE]
     verdict.refused += [r for r in resolves if r.status == "failed" and ledger_answered(r, log)]
@@ -24,13 +28,14 @@ def check_resolves(calls: Sequence[Raise], copies: Sequence[Copy], log: FaultLog
     return verdict
 
 
-def _firings(calls: Sequence[Raise], copies: Sequence[Copy], log: FaultLog) -> Iterator[Copy]:
-    """The alerts that the channel got, except those that it got again to undo a resolve.
+def _firings(calls: Sequence[Raise], copies: Sequence[Copy], log: FaultLog) -> list[list[Copy]]:
+    """The alerts that the channel got, by how often each had come again to undo a resolve.
 
     When a raise may have come after a resolve, the channel has to hear "firing" after "resolved",
     even if the raise was answered as a repeat, or had already been sent.
     """
     by_subject, seen, resolved = _by_subject(calls), set(), set()
+    firings, undone = defaultdict(list, {0: []}), Counter()
     for copy in sorted(copies, key=lambda copy: copy.arrived):
         if copy.resolved:
             resolved.add(copy.subject)
@@ -42,8 +47,9 @@ def _firings(calls: Sequence[Raise], copies: Sequence[Copy], log: FaultLog) -> I
             undoes_resolve = any(c.severity != RESOLVE and _end(c, log) > since for c in made)
         seen.add(copy.title)
         resolved.discard(copy.subject)
-        if not undoes_resolve:
-            yield copy
+        undone[copy.title] += undoes_resolve
+        firings[undone[copy.title]].append(copy)
+    return list(firings.values())
 
 
 def _by_subject(calls: Sequence[Raise]) -> dict[str, list[Raise]]:

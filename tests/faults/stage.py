@@ -1,6 +1,6 @@
 """The servers and processes of a fault run, and how each fault is done to them.
 
-Onebeat and the plain recipe share the Redis and the receiver, and lose their processes together.
+A run is of one system, "onebeat" or "recipe", which has the machine to itself.
 """
 
 import contextlib
@@ -26,10 +26,10 @@ _ANSWERS = {
 class Stage(contextlib.ExitStack):
     """With no `postgres_url`, the ledger is SQLite."""
 
-    def __init__(self, folder: Path, postgres_url: str | None) -> None:
+    def __init__(self, folder: Path, postgres_url: str | None, system: str) -> None:
         super().__init__()
-        self.folder, self._postgres_url = folder, postgres_url
-        self.processes: dict[str, list[Process]] = defaultdict(list)
+        self.folder, self._postgres_url, self._system = folder, postgres_url, system
+        self.processes: dict[str, Process] = {}
         self._answer = Answer()
 
     def start(self, seed: int, seconds: int) -> None:
@@ -37,11 +37,11 @@ class Stage(contextlib.ExitStack):
         self._channel = self.enter_context(Receiver())
         self._channel.answer = self._answer_and_note
         self._proxy = self._postgres_url and self.enter_context(Proxy(self._postgres_url))
-        onebeat, recipe = self._site("onebeat"), self._site("recipe")
-        self.site = onebeat
+        self.site = site = self.enter_context(Site(self.folder / self._system))
+        site.env["PYTHONPATH"] = str(_ROOT)
         ledger_url = self._proxy.url if self._proxy else f"sqlite:///{self.folder}/ledger.db"
         # The header tells the checker which process sent each request.
-        onebeat.configure(
+        site.configure(
             f"""
             [channels.ops]
             type = "webhook"
@@ -67,26 +67,22 @@ class Stage(contextlib.ExitStack):
             redis_url=self.redis.url,
             database_url=ledger_url,
         )
-        recipe.env["RECIPE_REDIS_URL"] = self.redis.url
-        recipe.env["RECIPE_WEBHOOK_URL"] = f"{self._channel.url}/recipe"
+        site.env["RECIPE_REDIS_URL"] = self.redis.url
+        site.env["RECIPE_WEBHOOK_URL"] = f"{self._channel.url}/ops"
+        app = "tests.faults.app" if self._system == "onebeat" else "benchmarks.recipe"
         for name in (*plan.WORKERS, *plan.BEATS, *plan.CALLERS):
             env = {"PROCESS": name, "ONEBEAT_REPLICA": f"replica-{name[-1]}"}
             if self._proxy:  # Replicas that share a SQLite ledger are on one machine.
                 env["ONEBEAT_FALLBACK_DIR"] = str(self.folder / f"fallback-{name[-1]}")
-            for site, app in ((onebeat, "tests.faults.app"), (recipe, "benchmarks.recipe")):
-                if name in plan.WORKERS:
-                    process = site.worker(app=app, wait=False, env=env)
-                elif name in plan.CALLERS:
-                    args = ("-m", "tests.faults.caller", site.folder.name, name, seed, seconds)
-                    process = site.spawn("python", *args, name="caller", env=env)
-                elif site is onebeat:
-                    process = site.beat(app=app, wait=False, env=env)
-                else:
-                    continue
-                self.processes[name].append(process)
-        for name, processes in self.processes.items():
-            for process in processes:
-                _wait_until_ready(name, process)
+            if name in plan.WORKERS:
+                self.processes[name] = site.worker(app=app, wait=False, env=env)
+            elif name in plan.CALLERS:
+                args = ("-m", "tests.faults.caller", self._system, name, seed, seconds)
+                self.processes[name] = site.spawn("python", *args, name="caller", env=env)
+            elif self._system == "onebeat":
+                self.processes[name] = site.beat(app=app, wait=False, env=env)
+        for name, process in self.processes.items():
+            _wait_until_ready(name, process)
 
     def inflict(self, target: str, what: str, lasts: float) -> Fault:
         """Do one fault and undo it."""
@@ -101,14 +97,14 @@ class Stage(contextlib.ExitStack):
             time.sleep(lasts)
         return Fault(target, what, began, time.time())
 
-    def raises(self, system: str, kind: str) -> list[Raise]:
-        paths = [self.folder / system / f"{caller}.{kind}.journal" for caller in plan.CALLERS]
+    def raises(self, kind: str) -> list[Raise]:
+        paths = [self.site.folder / f"{caller}.{kind}.journal" for caller in plan.CALLERS]
         notes = [facts for path in paths for facts in journal.read(path)]
         return [Raise(*f) if len(f) > 4 else Raise(*f, f[-1], "unknown") for f in notes]
 
     def dispatched(self, published: list[Raise]) -> list[Raise]:
         """`published`, with those whose task has succeeded marked as queued."""
-        notes = journal.read(self.folder / "onebeat" / "dispatched.journal")
+        notes = journal.read(self.site.folder / "dispatched.journal")
         ends = {title: ended for title, ended, *_ in notes}
         return [
             each._replace(ended=ends[each.title], status="queued") if each.title in ends else each
@@ -116,7 +112,7 @@ class Stage(contextlib.ExitStack):
         ]
 
     def copies(self) -> dict[tuple[str, str], list[Copy]]:
-        """By channel and kind. The recipe's channel is "recipe"."""
+        """By channel and kind."""
         found = defaultdict(list)
         for request in self._channel.accepted:
             body, times = request.json, (request.time, request.time + request.delay)
@@ -124,18 +120,13 @@ class Stage(contextlib.ExitStack):
             for each in messages:
                 resolved = each.get("resolved", body.get("type") == "alert.resolved")
                 facts = each["subject"], resolved, each.get("count", 1), len(messages) > 1
-                copy = Copy(each["title"], request.headers["sender"], *times, *facts)
+                copy = Copy(each["title"], request.headers.get("sender"), *times, *facts)
                 found[request.path[1:], each["kind"]].append(copy)
         return found
 
     def runs(self) -> list[Run]:
-        notes = journal.read(self.folder / "onebeat" / "jobs.journal")
+        notes = journal.read(self.site.folder / "jobs.journal")
         return [Run(*facts) if len(facts) > 5 else Run(*facts, None) for _, *facts in notes]
-
-    def _site(self, name: str) -> Site:
-        site = self.enter_context(Site(self.folder / name))
-        site.env["PYTHONPATH"] = str(_ROOT)
-        return site
 
     def _answer_and_note(self, request) -> Answer:
         answer = self._answer
@@ -162,10 +153,9 @@ class Stage(contextlib.ExitStack):
                     undo.callback(self._channel.release)
                 undo.callback(setattr, self, "_answer", Answer())
             case _:
-                undo.callback(_wait_until_ready, target, self.processes[target][0])
-                for process in self.processes[target]:
-                    process.kill()
-                    undo.callback(process.start)
+                process = self.processes[target]
+                process.kill()
+                undo.callback(lambda: _wait_until_ready(target, process.start()))
 
 
 def _wait_until_ready(name: str, process: Process) -> None:

@@ -17,7 +17,11 @@ def test_no_alert_is_lost_and_no_window_is_missed_or_run_twice(tmp_path, ledger)
     assert len(history.raises[plan.LOAD]) == plan.raises(plan.SHORT)
     assert sum(verdict.allowed for verdict in history.jobs().values()) > 0
     assert all(verdict.ran for job, verdict in history.jobs().items() if job.endswith("-5"))
-    assert history.alerts("recipe").lost, "these faults are too mild to prove anything"
+
+
+def test_the_same_faults_make_the_plain_recipe_lose_alerts(tmp_path):
+    verdict = trial.run_recipe(tmp_path, seed=1, seconds=plan.SHORT)
+    assert 0 < len(verdict.lost) < verdict.outcomes.total() / 2
 
 
 def test_with_no_faults_there_is_no_duplicate(tmp_path, ledger):

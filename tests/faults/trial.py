@@ -22,16 +22,15 @@ class History:
     ended: float
     faults: list[Fault]
     raises: dict[str, list[Raise]]
-    """By kind. The recipe's, which are all of the main load, are under "recipe"."""
+    """By kind."""
     copies: dict[tuple[str, str], list[Copy]]
     """By channel and kind."""
     silences: list[Silence]
     runs: list[Run]
 
     def alerts(self, channel: str = "ops", kind: str = plan.LOAD) -> alert_checker.Verdict:
-        """The verdict on one kind in one of Onebeat's channels, or in "recipe"."""
-        raises = self.raises["recipe" if channel == "recipe" else kind]
-        copies, log = self.copies[channel, kind], FaultLog(self.faults)
+        """The verdict on one kind in one channel."""
+        raises, copies, log = self.raises[kind], self.copies[channel, kind], FaultLog(self.faults)
         if kind == plan.STATE:
             return ending_checker.check_resolves(raises, copies, log)
         if kind == plan.QUIET:
@@ -70,34 +69,25 @@ class History:
 def run(
     folder: Path, postgres_url: str | None, seed: int, seconds: int, with_faults: bool = True
 ) -> History:
-    with Stage(folder, postgres_url) as stage:
+    with Stage(folder, postgres_url, "onebeat") as stage:
         stage.start(seed, seconds)
         # The first group is silenced throughout, however slowly the callers begin.
         silences = [outsiders.add_silence(stage.site, 0, seconds + _LONGEST_DRAIN)]
-        began = time.time()
-        (folder / "starting").write_text(str(began))
-        (folder / "starting").rename(folder / "start")
+        began = _begin(folder)
         with ThreadPoolExecutor(2) as threads:
             published = threads.submit(outsiders.publish_tasks, stage.redis.url, began, seconds)
             later = threads.submit(outsiders.add_later_silences, stage.site, began, seconds)
             faults = _inflict(stage, plan.faults(seed, seconds) if with_faults else {}, began)
         silences += later.result()
-
-        callers = [process for name in plan.CALLERS for process in stage.processes[name]]
-        wait_for(
-            lambda: all("caller done." in each.output() or not each.alive for each in callers),
-            seconds + _LONGEST_DRAIN,
-            "the callers to finish",
-        )
+        _wait_for_callers(stage, seconds)
         quiet_at = max([time.time() + 1, *(f.began + _LEASE_ENDS for f in faults)])
         deadline = time.time() + _LONGEST_DRAIN
         while True:
             time.sleep(max(quiet_at - time.time(), 2))
             # A run that is late may still be about to start.
             ended = time.time() - job_checker.STRETCH
-            raises = {kind: stage.raises("onebeat", kind) for kind in plan.KINDS}
+            raises = {kind: stage.raises(kind) for kind in plan.KINDS}
             raises[plan.TASK] = stage.dispatched(published.result())
-            raises["recipe"] = stage.raises("recipe", plan.LOAD)
             copies = stage.copies()
             history = History(began, ended, faults, raises, copies, silences, stage.runs())
             arrivals = (
@@ -108,11 +98,43 @@ def run(
             if not (owed or arriving) or time.time() > deadline:
                 break
         (folder / "history.pickle").write_bytes(pickle.dumps(history))
-        dead = [each.log for group in stage.processes.values() for each in group if not each.alive]
-        # A stock worker can die with its Redis, and that is no fault of Onebeat's.
-        dead = [log for log in dead if log.parent.name != "recipe"]
+        dead = [each.log for each in stage.processes.values() if not each.alive]
         assert not dead, f"These processes ended of themselves: {dead}"
         return history
+
+
+def run_recipe(folder: Path, seed: int, seconds: int) -> alert_checker.Verdict:
+    """The plain recipe under the same main load and faults. It has no ledger and no beat."""
+    with Stage(folder, None, "recipe") as stage:
+        stage.start(seed, seconds)
+        planned = plan.faults(seed, seconds)
+        targets = "redis", "channel", *stage.processes
+        faults = _inflict(stage, {name: planned[name] for name in targets}, _begin(folder))
+        _wait_for_callers(stage, seconds)
+        # A stock worker can die with its Redis, and would leave the queue as it is.
+        for worker in (stage.processes[name] for name in plan.WORKERS):
+            if not worker.alive:
+                worker.start()
+        wait_for(lambda: not stage.redis.client.exists("celery"), _LONGEST_DRAIN, "the queue")
+        time.sleep(2)
+        raises, copies = stage.raises(plan.LOAD), stage.copies()["ops", plan.LOAD]
+        return alert_checker.check(raises, copies, FaultLog(faults), plan.WINDOW)
+
+
+def _begin(folder: Path) -> float:
+    """Tell the callers when the run began."""
+    (folder / "starting").write_text(str(began := time.time()))
+    (folder / "starting").rename(folder / "start")
+    return began
+
+
+def _wait_for_callers(stage: Stage, seconds: int) -> None:
+    callers = [stage.processes[name] for name in plan.CALLERS]
+    wait_for(
+        lambda: all("caller done." in each.output() or not each.alive for each in callers),
+        seconds + _LONGEST_DRAIN,
+        "the callers to finish",
+    )
 
 
 def _inflict(stage: Stage, planned: dict[str, list[plan.Planned]], began: float) -> list[Fault]:
