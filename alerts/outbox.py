@@ -10,13 +10,15 @@ import sqlalchemy as sa
 
 from alerts import channels, claims, silences
 from alerts.alert import Outcome
-from alerts.delivery.fallback import Fallback, confirmations
+from alerts.delivery.fallback import Fallback
 from alerts.delivery.notifier import Notifier
 from alerts.group_commit import Call, GroupCommit
 from alerts.incidents import Source
+from alerts.memory import Memory
 from alerts.policy import Draft
 from alerts.store import acknowledgement, admission, heartbeats, resolution, sources, troubles
 from alerts.store import silences as stored_silences
+from alerts.verdicts import confirmations, worth_remembering
 from onebeat.errors import Unavailable
 from onebeat.ledger import SHORT_DEADLINE
 from onebeat.runtime import Runtime
@@ -30,6 +32,7 @@ class Outbox:
     def __init__(self, runtime: Runtime) -> None:
         self._runtime, self._redis, self._ledger = runtime, runtime.redis, runtime.ledger
         self._notifier, self._fallback = runtime.part(Notifier), runtime.part(Fallback)
+        self._memory = runtime.part(Memory)
         self._group_commit = GroupCommit(self._commit)
         self._unsilenced_until = -math.inf
 
@@ -115,6 +118,7 @@ class Outbox:
         asked_at, drafts = self._redis.now(), [draft for call in calls for draft in call.drafts]
         work = partial(admission.accept, drafts=self._muted(drafts))
         verdicts = admission.write(self._ledger, work, SHORT_DEADLINE)
+        self._memory.remember(worth_remembering(drafts, verdicts), asked_at)
         # If Redis misses these, the lease runs out and the ledger answers for the next repeat.
         commands = [
             command
@@ -133,6 +137,7 @@ class Outbox:
         self, keys: Sequence[str], work: Callable[[sa.Connection, float], Mapping[str, str | None]]
     ) -> list[Outcome]:
         """In the ledger first, and then in Redis."""
+        self._memory.forget(keys)
         self._fallback.forward(SHORT_DEADLINE)
         at, reopened = self._redis.fresh_now(), 0
         closed = self._ledger.write(lambda db: work(db, at), SHORT_DEADLINE)

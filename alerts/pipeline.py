@@ -81,7 +81,7 @@ class Pipeline:
         self._runtime, self._redis = runtime, runtime.redis
         self._kinds = kinds_in(runtime.settings)
         self._claims, self._tally = Claims(self._redis, "alert"), repeats.tally(self._redis)
-        self._memory = Memory()
+        self._memory = runtime.part(Memory)
         self._owners = map(f"{os.urandom(8).hex()}{{}}".format, itertools.count())
         self._take: Callable[..., list[str | int]] = self._first_take
 
@@ -132,9 +132,6 @@ class Pipeline:
                         for each in drafts
                     ]
                 outcomes |= self._runtime.part(_load_outbox).accept(drafts, owner)
-                for raised, _ in passed:
-                    if outcomes[raised.key].status == "accepted":
-                        self._memory.remember(raised, now)
             if not waiting:
                 return [outcomes[raised.key] for raised in batch]
             time.sleep(pause := min(pause * 2, 0.05))
@@ -155,7 +152,7 @@ class Pipeline:
         except Unavailable:
             now, asks_ledger = self._redis.now(), standing or not self._redis.configured
             for raised in asking:
-                is_known = asks_ledger or self._memory.has_sent(raised, now)
+                is_known = asks_ledger or self._memory.holding(raised.key, raised.level, now)
                 passed.append((raised, Claim.UNDECIDED if is_known else Claim.UNANSWERED))
             return {}, passed, []
         for raised, answer in zip(asking, answers, strict=True):

@@ -105,16 +105,15 @@ class Subscription:
 
         Raises `Unavailable` once the connection is lost, or has left a PING unanswered.
         """
-        deadline = time.monotonic() + timeout
+        began = time.monotonic()
+        deadline = began + timeout
         try:
-            while not self._called:
-                self._listen(min(deadline - time.monotonic(), _QUIET_SECONDS))
-                if time.monotonic() >= deadline:
-                    break
-            # What has piled up. A stream that never pauses must not keep the caller here.
-            drained_by = time.monotonic() + _DRAIN_SECONDS
-            while self._called and self._listen(0) and time.monotonic() < drained_by:
+            # First what has piled up, since finding that there is no more takes a millisecond.
+            # A stream that never pauses must not keep the caller here.
+            while self._listen(0) and time.monotonic() < began + _DRAIN_SECONDS:
                 pass
+            while not self._called and (left := deadline - time.monotonic()) > 0:
+                self._listen(min(left, _QUIET_SECONDS))
         except OSError as error:
             raise Unavailable(f"Redis is unavailable: {describe(error)}") from None
         called, self._called = self._called, False

@@ -212,11 +212,9 @@ class Dispatcher:
         refused = self._guard.take([(channel, each) for each in leased]) if leased else {}
         for each in leased:
             if each.id in refused:
-                receipt = refused[each.id]
+                result = Result(channel, lease, [each], retry_in=1, receipt=refused[each.id])
                 self._recorder.expect(channel, lease, [each])
-                self._recorder.report(
-                    Result(channel, lease, [each], None if receipt else 1, sent_elsewhere=receipt)
-                )
+                self._recorder.report(result._replace(was_sent_elsewhere=bool(result.receipt)))
         counts: dict[str, int] = {}
         with contextlib.suppress(Unavailable):
             counts = repeats.unmoved(self._redis, [e.previous_id for e in leased if e.previous_id])

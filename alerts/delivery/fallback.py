@@ -14,27 +14,28 @@ import stat
 import tempfile
 import threading
 import time
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from dataclasses import asdict, replace
+from functools import partial
 from pathlib import Path
 from typing import TypeVar
 
 import sqlalchemy as sa
 
 from alerts import claims, reentry, repeats
-from alerts.alert import P0, Outcome
+from alerts.alert import Outcome
 from alerts.delivery import mirror
 from alerts.delivery.dispatcher import Dispatcher
 from alerts.delivery.notifier import Notifier
+from alerts.memory import Memory
 from alerts.policy import CLAIM_LEASE, Claim, Draft
 from alerts.store import admission, deliveries, export, resolution
-from alerts.store.admission import Verdict
+from alerts.verdicts import Verdict, confirmations, worth_remembering
 from onebeat import threads
-from onebeat.claims import Claims, Hold
+from onebeat.claims import Claims
 from onebeat.errors import Unavailable
 from onebeat.ledger import DEADLINE, Ledger
 from onebeat.ledger.drivers import Work
-from onebeat.redis_client import Command, Redis
 from onebeat.runtime import Runtime
 
 T = TypeVar("T")
@@ -47,6 +48,7 @@ _TEND_EVERY = 0.2
 class Fallback:
     def __init__(self, runtime: Runtime) -> None:
         self._runtime, self._redis = runtime, runtime.redis
+        self._memory = runtime.part(Memory)
         settings = runtime.settings
         stores = repr([settings.database_url, settings.redis_url, settings.namespace])
         name = f"{hashlib.sha256(stores.encode()).hexdigest()[:16]}.db"
@@ -65,10 +67,11 @@ class Fallback:
             outcomes = self._renew_leases(drafts, owner)
             now = self._redis.fresh_now()
             drafts = [_local(draft, now) for draft in drafts if draft.key not in outcomes]
-            verdicts = admission.write(store, lambda db: admission.accept(db, drafts), DEADLINE)
+            verdicts = admission.write(store, partial(self._admit, drafts=drafts, now=now))
         except Unavailable as error:
             why = f"the fallback store is down too ({error})"
             return outcomes | {draft.key: _failed(draft, why) for draft in drafts}
+        self._memory.remember(worth_remembering(drafts, verdicts), now)
         ids = [str(verdict.outcome.id) for verdict in verdicts.values()]
         try:
             bundle = store.read(lambda db: export.of_alerts(db, ids))
@@ -158,6 +161,16 @@ class Fallback:
             dispatcher.close()
             store.close()
 
+    def _admit(self, db: sa.Connection, drafts: Sequence[Draft], now: float) -> dict[str, Verdict]:
+        """With Redis down too, a window that this process remembers holds its repeats.
+
+        They are noted and forwarded, in case another process had resolved the key.
+        """
+        if not self._redis.up:
+            found = (self._memory.holding(draft.key, draft.level, now) for draft in drafts)
+            admission.recall(db, [window for window in found if window])
+        return admission.accept(db, drafts)
+
     def _tend(self) -> None:
         reentry.inside.set(True)
         while self.forward():
@@ -189,21 +202,6 @@ class Fallback:
                 self._opened = store, Dispatcher(self._runtime, store)
         self.keep_tending()
         return self._opened
-
-
-def confirmations(
-    redis: Redis,
-    drafts: Sequence[Draft],
-    verdicts: Mapping[str, Verdict],
-    owner: str,
-    asked_at: float,
-) -> list[Command]:
-    """The commands that hold repeats against the open windows, and give back the other leases."""
-    own, keys = Claims(redis, "alert"), [draft.key for draft in drafts if draft.level != P0]
-    holds = [Hold(*window[:4]) for key in keys if (window := verdicts[key].window)]
-    unopened = [key for key in keys if not verdicts[key].window]
-    commands = [own.confirmation(holds, owner, asked_at)] if holds else []
-    return commands + ([own.releasing(unopened, owner)] if unopened else [])
 
 
 def _local(draft: Draft, now: float) -> Draft:

@@ -41,10 +41,10 @@ class Guard:
         commands: list[Command] = []
         for result in results:
             keys = [self._key(result.channel, each) for each in result.batch]
-            if result.sent_elsewhere:
+            if result.was_sent_elsewhere:
                 continue
-            if result.retry_in is None:
-                receipt = f"{_SENT}{result.lease.taken_at} {self._redis.now()}"
+            if result.receipt:
+                receipt = _SENT + " ".join(map(str, result.receipt))
                 commands += [("SET", key, receipt, "EX", _UNTIL_RECORDED) for key in keys]
             elif result.failure or not result.retry_in:  # Otherwise it is another's lock.
                 commands.append(("DEL", *keys))
@@ -59,7 +59,7 @@ class Guard:
                 ("EXPIRE", self._key(result.channel, each), _AFTER_RECORDED)
                 for result in results
                 for each in result.batch
-                if result.retry_in is None and not each.was_forwarded
+                if result.receipt and not each.was_forwarded
             ]
         )
 

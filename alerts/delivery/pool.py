@@ -10,7 +10,7 @@ from typing import NamedTuple
 from alerts import policy
 from alerts.channels import Channel, ChannelError
 from alerts.policy import PendingDelivery
-from alerts.store.deliveries import Failure, Lease, Result
+from alerts.store.deliveries import Failure, Lease, Receipt, Result
 from alerts.store.queues import Queue
 from onebeat.threads import spawn
 
@@ -83,8 +83,6 @@ class ChannelPool:
             ):
                 result = self._send(result)
                 self._usual_duration += (time.monotonic() - began - self._usual_duration) / 4
-            else:
-                result = result._replace(retry_in=0)
             self._done.append(None)
             self._report(result)
 
@@ -94,11 +92,12 @@ class ChannelPool:
             first = messages[0]  # Its id stays the same on a retry, while later ones join it.
             count, progress = len(messages), first.progress
             messages = [replace(messages[-1], id=first.id, count=count, progress=progress)]
+        began_at = self._now()
         try:
             self.channel.deliver(messages)
         except ChannelError as error:
             return self._failed(result, error)
-        return result
+        return result._replace(receipt=Receipt(began_at, self._now()))
 
     def _failed(self, result: Result, error: ChannelError) -> Result:
         failures = min(each.failures for each in result.batch) + 1

@@ -89,7 +89,7 @@ class Recorder:
         now = runtime.redis.now()
 
         def record(db: sa.Connection) -> None:
-            elsewhere = {r.batch[0].message.key for r in results if r.sent_elsewhere}
+            elsewhere = {r.batch[0].message.key for r in results if r.was_sent_elsewhere}
             # Windows are locked before deliveries, as in a merge, so that the two cannot deadlock.
             admission.lock_windows(db, keys := last_word.at_stake(db, elsewhere))
             deliveries.record(db, results, now, runtime.replica)
@@ -98,7 +98,7 @@ class Recorder:
         try:
             self._store.write(record, SHORT_DEADLINE)
         except Unavailable:
-            self._guard.settle((each for each in fresh if each.retry_in is None), wait=True)
+            self._guard.settle((each for each in fresh if each.receipt), wait=True)
             self._unrecorded = results
             return
         self._unrecorded = []

@@ -7,8 +7,6 @@ import sqlalchemy as sa
 from alerts import incidents as rules
 from alerts.alert import Outcome
 from alerts.store import admission, groups, incidents, news, tables
-from alerts.store.tables import incidents as table
-from alerts.store.tables import members
 from onebeat.ledger.prepared import among, listed
 
 
@@ -49,6 +47,7 @@ def acknowledge(
 
 def _fellows(db: sa.Connection, keys: Sequence[str], now: float) -> Sequence[str]:
     ids = [each.id for each in incidents.latest(db, keys, lock=False).values() if each.is_open(now)]
+    members, table = tables.members, tables.incidents
     theirs = sa.select(members.c.group_key).where(among(members.c.incident_id, "ids"))
     query = sa.select(table.c.key).where(
         members.c.group_key.in_(theirs.correlate(None)),

@@ -14,7 +14,8 @@ from alerts.incidents import Incident
 from alerts.policy import Decision, Draft, Window
 from alerts.store import groups, heartbeats, incidents, messages, silences
 from alerts.store.messages import Outgoing
-from alerts.store.tables import PENDING_BY_KEY, alerts, deliveries, windows
+from alerts.store.tables import PENDING_BY_KEY, alerts, deliveries, resolves, windows
+from alerts.verdicts import Verdict
 from onebeat.errors import Unavailable
 from onebeat.ledger import DEADLINE, Ledger
 from onebeat.ledger.drivers import Work
@@ -22,12 +23,6 @@ from onebeat.ledger.prepared import Prepared, among, listed
 
 T = TypeVar("T")
 _MOST_RACES = 20
-
-
-class Verdict(NamedTuple):
-    outcome: Outcome
-    window: Window | None = None
-    """The open window, for Redis to hold repeats against."""
 
 
 class _Accepted(NamedTuple):
@@ -81,6 +76,15 @@ def write(store: Ledger, work: Work[T], timeout: float = DEADLINE) -> T:
         with contextlib.suppress(sa.exc.IntegrityError):
             return store.write(work, timeout)
     raise Unavailable("The ledger is unavailable: other writers kept winning the same keys")
+
+
+def recall(db: sa.Connection, remembered: Sequence[Window]) -> None:
+    """Give a fallback store these windows of the ledger's, unless it has later news of a key."""
+    keys = [window.key for window in remembered]
+    known = {row.key for row in _RESOLVED.rows(db, {"keys": listed(keys)})}
+    known.update(lock_windows(db, keys))
+    bare = (each._replace(incident_id=None, firing=True) for each in remembered)
+    _ADD_WINDOWS.run(db, *(each._asdict() for each in bare if each.key not in known))
 
 
 def lock_windows(db: sa.Connection, keys: Sequence[str]) -> dict[str, Window]:
@@ -159,6 +163,7 @@ _LOCK = Prepared(
     .with_for_update()
 )
 _KNOWN = Prepared(sa.select(alerts.c.id).where(among(alerts.c.id, "ids")))
+_RESOLVED = Prepared(sa.select(resolves.c.key).where(among(resolves.c.key, "keys")))
 _ADD_WINDOWS = Prepared(windows.insert())
 _SAVE_WINDOWS = Prepared(windows.update().where(windows.c.key == sa.bindparam("own")))
 

@@ -2,7 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import sqlalchemy as sa
 
@@ -30,7 +30,7 @@ class Lease(NamedTuple):
 class Receipt(NamedTuple):
     """A delivery arrived between these times."""
 
-    leased_at: float
+    began_at: float
     finished_at: float
 
 
@@ -40,11 +40,12 @@ class Result(NamedTuple):
     channel: str
     lease: Lease
     batch: Sequence[PendingDelivery]
-    retry_in: float | None = None
-    """None if the channel has it."""
+    retry_in: float = 0
     failure: Failure | None = None
-    """None too if it was given back without an attempt."""
-    sent_elsewhere: Receipt | None = None
+    """With neither this nor a receipt, it was given back without an attempt."""
+    receipt: Receipt | None = None
+    """Set if the channel has it."""
+    was_sent_elsewhere: bool = False
 
     @property
     def is_final_failure(self) -> bool:
@@ -54,7 +55,7 @@ class Result(NamedTuple):
 def lease(db: sa.Connection, ids: Sequence[int], lease: Lease) -> set[int]:
     """Lease those of `ids` that are still due. Dispatchers skip one another's rows."""
     token, now = lease
-    taken = {"token": token, "leased_at": now, "due_at": now + LEASE}
+    taken = {"token": token, "began_at": now, "due_at": now + LEASE}
     return {row.id for row in _LEASE.rows(db, {"ids": listed(ids), "now": now, **taken})}
 
 
@@ -64,25 +65,26 @@ def renew(db: sa.Connection, token: str, ids: Sequence[int], now: float) -> None
 
 def record(db: sa.Connection, results: Sequence[Result], now: float, replica: str) -> None:
     """Note each result, unless its lease has passed to another dispatcher."""
-    sent: dict[tuple[str, str], list[int]] = defaultdict(list)
+    sent: dict[tuple[Any, ...], list[tuple[int, Receipt]]] = defaultdict(list)
     for result in results:
-        token, (first, *rest) = result.lease.token, (each.id for each in result.batch)
+        token, ids = result.lease.token, [each.id for each in result.batch]
         if result.failure:
             _record_failure(db, result, result.failure, now, replica)
-        elif result.retry_in is not None:
-            again = {"token": None, "due_at": now + result.retry_in}
-            _GIVE_BACK.run(db, {"ids": listed([first, *rest]), "lease": token, **again})
-        elif receipt := result.sent_elsewhere:
-            done = {"state": "delivered", "replica": replica, **receipt._asdict()}
-            _FINISH.run(db, {"ids": listed([first]), "lease": token, **done})
+        elif receipt := result.receipt:
+            # Requests that went at about the same time share one UPDATE.
+            when = [round(at, 1) for at in receipt]
+            is_digest = len(ids) > 1 and result.batch[0].message.severity != "P0"
+            for id_ in ids:
+                state = "digested" if is_digest or id_ != ids[0] else "delivered"
+                sent[token, state, *when].append((id_, receipt))
         else:
-            is_digest = rest and result.batch[0].message.severity != "P0"
-            sent[token, "digested" if is_digest else "delivered"].append(first)
-            if rest:
-                sent[token, "digested"] += rest
-    for (token, state), ids in sent.items():
-        done = {"state": state, "finished_at": now, "replica": replica}
-        _FINISH.run(db, {"ids": listed(ids), "lease": token, **done})
+            again = {"token": None, "due_at": now + result.retry_in}
+            _GIVE_BACK.run(db, {"ids": listed(ids), "lease": token, **again})
+    for (token, state, *_), alike in sent.items():
+        began, finished = zip(*(receipt for _, receipt in alike), strict=True)
+        done = {"state": state, "began_at": min(began), "finished_at": max(finished)}
+        mine = {"ids": listed([id_ for id_, _ in alike]), "lease": token}
+        _FINISH.run(db, mine | done | {"replica": replica})
     failed = [each for result in results if result.is_final_failure for each in result.batch]
     if failed:
         resolution.free_unheard(db, [each.message.key for each in failed], now)
@@ -118,7 +120,7 @@ def _record_failure(
     db: sa.Connection, result: Result, failure: Failure, now: float, replica: str
 ) -> None:
     # One time for the whole batch, so that it comes back together.
-    due_at = now + (result.retry_in or 0)
+    due_at = now + result.retry_in
     change = {
         "ids": listed([each.id for each in result.batch]),
         "lease": result.lease.token,

@@ -31,7 +31,9 @@ def oldest(db: sa.Connection, limit: int, now: float) -> Bundle:
     """
     ids = [row.id for row in _OLDEST.rows(db, {"most": limit, "now": now})]
     times = dict(_RESOLVES.rows(db, {"ids": listed(ids), "most": limit}))
-    return of_alerts(db, ids)._replace(resolves=times)
+    bundle = of_alerts(db, ids)
+    recalled = dict(_RECALLED.rows(db, {"most": limit}))
+    return bundle._replace(resolves=times, repeats=bundle.repeats | recalled)
 
 
 def of_alerts(db: sa.Connection, ids: Sequence[str]) -> Bundle:
@@ -64,7 +66,10 @@ def forget(db: sa.Connection, bundle: Bundle, now: float) -> int:
     unnoted = {row["id"] for row in bundle.alerts if row["key"] in repeated}
     ended = {"ids": listed([id_ for id_ in ids if id_ not in unnoted])}
     db.execute(windows.delete().where(among(windows.c.alert_id, "ids")), ended)
-    db.execute(incidents.delete().where(incidents.c.id.not_in(sa.select(windows.c.incident_id))))
+    _FORGET_RECALLED.run(db, *({"own": key, "when": at} for key, at in bundle.repeats.items()))
+    db.execute(windows.delete().where(_IS_RECALLED, windows.c.repeated_at.is_(None)))
+    kept = sa.select(windows.c.incident_id).where(windows.c.incident_id.is_not(None))
+    db.execute(incidents.delete().where(incidents.c.id.not_in(kept)))
     settled = list(set(ids) - unsettled - unnoted)
     for column in attempts.c.alert_id, deliveries.c.alert_id, alerts.c.id:
         db.execute(column.table.delete().where(among(column, "ids")), {"ids": listed(settled)})
@@ -85,7 +90,9 @@ _OLDEST = Prepared(
         *(_oldest.where(which).subquery().select() for which in (~_is_being_sent, _is_being_sent))
     ).limit(_most)
 )
-_HAS_ROWS = Prepared(sa.select(alerts.select().exists() | resolves.select().exists()))
+_HAS_ROWS = Prepared(
+    sa.select(sa.or_(*(each.select().exists() for each in (alerts, resolves, windows))))
+)
 _ALERTS = Prepared(alerts.select().where(_is_named))
 _DELIVERIES = Prepared(
     deliveries.select().where(among(deliveries.c.alert_id, "ids")).order_by(deliveries.c.id)
@@ -93,6 +100,20 @@ _DELIVERIES = Prepared(
 _REPEATS = Prepared(
     sa.select(*windows.c["key", "repeated_at"]).where(
         _is_named, windows.c.key == alerts.c.key, windows.c.repeated_at.is_not(None)
+    )
+)
+# A window that a process remembered from the ledger has no alert here.
+_IS_RECALLED = ~sa.exists().where(alerts.c.id == windows.c.alert_id)
+_RECALLED = Prepared(
+    sa.select(*windows.c["key", "repeated_at"])
+    .where(_IS_RECALLED, windows.c.repeated_at.is_not(None))
+    .limit(_most)
+)
+_FORGET_RECALLED = Prepared(
+    windows.delete().where(
+        _IS_RECALLED,
+        windows.c.key == sa.bindparam("own"),
+        windows.c.repeated_at == sa.bindparam("when"),
     )
 )
 _has_more = sa.exists().where(alerts.c.key == resolves.c.key, sa.not_(_is_named))

@@ -35,16 +35,16 @@ def unresolved(db: sa.Connection, kind: str, now: float) -> dict[str, Known]:
 
 
 def read_streaks(db: sa.Connection, kind: str) -> dict[str, Streak]:
-    rows = db.execute(streaks.select().where(_is_of(kind)))
+    rows = db.execute(streaks.select().where(_streaks_of(kind)))
     return {row.key: Streak(row.runs, row.counted_window) for row in rows}
 
 
 def replace_streaks(db: sa.Connection, kind: str, found: Mapping[str, Streak]) -> None:
-    db.execute(streaks.delete().where(_is_of(kind)))
+    db.execute(streaks.delete().where(_streaks_of(kind)))
     _SAVE_STREAKS.run(db, *({"key": key, **found[key]._asdict()} for key in sorted(found)))
 
 
-def _is_of(kind: str) -> sa.ColumnElement[bool]:
+def _streaks_of(kind: str) -> sa.ColumnElement[bool]:
     first, last = key_range(kind)
     return (streaks.c.key >= first) & (streaks.c.key < last)
 

@@ -86,7 +86,7 @@ def _add_or_finish(dialect: str) -> Any:
     ending = "state", "finished_at", "replica", "error", "failures", "reported", "failing_since"
     return insert.on_conflict_do_update(
         index_elements=["alert_id", "channel"],
-        set_={name: copy[name] for name in (*ending, "token", "leased_at")},
+        set_={name: copy[name] for name in (*ending, "token", "began_at")},
         where=(PENDING_BY_KEY & copy.finished_at.is_not(None)) | went_later,
     )
 

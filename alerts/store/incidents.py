@@ -36,7 +36,7 @@ def causes(db: sa.Connection, kinds: Collection[str] | None, now: float) -> dict
     if kinds is None:
         queries = [query.order_by(incidents.c.level.desc())]
     else:
-        queries = [query.where(_OF_WINDOW, _is_of(kind)) for kind in kinds]
+        queries = [query.where(_OF_WINDOW, _fires_as(kind)) for kind in kinds]
     return {row.incident: messages.read(row) for each in queries for row in db.execute(each)}
 
 
@@ -57,7 +57,7 @@ def add_repeats(db: sa.Connection, counts: Mapping[str, int], now: float) -> Non
     _ADD_REPEATS.run(db, *({"alert": id_, "more": n} for id_, n in sorted(counts.items())))
 
 
-def _is_of(kind: str) -> sa.ColumnElement[bool]:
+def _fires_as(kind: str) -> sa.ColumnElement[bool]:
     first, last = key_range(kind)
     return (windows.c.key >= first) & (windows.c.key < last) & windows.c.firing
 

@@ -167,7 +167,7 @@ deliveries = sa.Table(
     sa.Column("kind", Key, nullable=False, server_default=""),
     sa.Column("failing_since", Time),  # From its first failed attempt until it is finished.
     sa.Column("progress", sa.Text),  # How far the channel got, in the channel's own notation.
-    sa.Column("leased_at", Time),  # Its last attempt began no earlier.
+    sa.Column("began_at", Time),  # Its last attempt began no earlier.
     sa.Column("held_by", Key),  # The incident or silence for whose end a held row waits.
     sa.Index("onebeat_deliveries_by_alert", "alert_id", "channel", unique=True),
     partial_index(

@@ -4,6 +4,7 @@ import json
 import logging
 import math
 from collections.abc import Sequence
+from functools import partial
 from typing import Any, NamedTuple
 
 import sqlalchemy as sa
@@ -18,6 +19,7 @@ from onebeat.jobs.outbox import Due, Outbox
 from onebeat.jobs.publishing import Message
 from onebeat.jobs.schedules import UNREADABLE, Interval, load, load_to_watch
 from onebeat.jobs.stored import Row
+from onebeat.ledger import SHORT_DEADLINE
 
 log = logging.getLogger("celery.beat")
 
@@ -54,7 +56,10 @@ class StoredSchedule:
         self._next_look = now + _POLL
         if not self._outbox.publisher.up:
             return []
-        earliest = self._stores.ledger.read(lambda db: stored.earliest(db, self.name))
+        # While this waits for a ledger that hangs, beat runs no safe job either.
+        earliest = self._stores.ledger.read(
+            partial(stored.earliest, source=self.name), SHORT_DEADLINE
+        )
         if earliest > now:
             self._next_look = min(self._next_look, earliest)
             return []

@@ -15,7 +15,7 @@ T = TypeVar("T")
 
 DEADLINE = 5.0
 SHORT_DEADLINE = 1.5
-"""For a call that an alert waits for."""
+"""For a call that an alert or a job waits for."""
 MIGRATION_DEADLINE = 60.0
 _READ_ONLY = "it takes no writes; it is read-only, as a standby is"
 

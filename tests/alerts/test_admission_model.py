@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 import alerts
 from alerts import Alert
 from alerts.delivery.dispatcher import Dispatcher
-from alerts.pipeline import Pipeline
+from alerts.memory import Memory
 from onebeat import runtime
 from tests.rig import wait_for
 
@@ -83,7 +83,7 @@ def test_admission_follows_the_model(any_site, redis_server, sql, patient, monke
             if step in ("wipe_redis", "let_windows_end"):
                 redis_server.wipe()
             if step in ("restart", "let_windows_end"):
-                process.part(Pipeline)._memory.__init__()
+                process.part(Memory).__init__()
                 model.remembered.clear()
             if step == "let_windows_end":
                 sql("update onebeat_windows set ends_at = ends_at - :window", window=WINDOW)

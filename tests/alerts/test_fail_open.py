@@ -6,8 +6,8 @@ import pytest
 
 import alerts
 from alerts import Alert
-from alerts.alert import identify
 from alerts.memory import Memory
+from alerts.policy import Window
 from onebeat import runtime
 from tests.rig import SLACK, RedisServer
 
@@ -105,13 +105,13 @@ def test_memory_yields_to_a_resolve_made_elsewhere(site, redis_server):
 
 
 def test_a_24_hour_key_survives_600_alerts_20_minutes_later():
-    memory, daily = Memory(), identify(Alert("low_credits", 42, window="24h"), {})
-    early, *later = (identify(Alert("other", n), {}) for n in range(601))
-    memory.remember(daily, now=1000)
-    memory.remember(early, now=1000)
-    for raised in later:
-        memory.remember(raised, now=1000 + 1200)
+    def window(key, now, length=900):
+        return Window(key, 1, "an id", now + length, now, True, None, None)
 
-    assert memory.has_sent(daily, now=1000 + 1201)
-    assert not memory.has_sent(early, now=1000 + 1201)
-    assert not memory.has_sent(daily, now=1000 + 86400)
+    memory = Memory()
+    memory.remember([window("daily", 1000, 86400), window("early", 1000)], now=1000)
+    memory.remember([window(str(n), 2200) for n in range(600)], now=1000 + 1200)
+
+    assert memory.holding("daily", 1, now=1000 + 1201)
+    assert not memory.holding("early", 1, now=1000 + 1201)
+    assert not memory.holding("daily", 1, now=1000 + 86400)

@@ -9,6 +9,7 @@ from alerts import claims
 from alerts.alert import key_of
 from alerts.delivery import mirror
 from alerts.delivery.dispatcher import Dispatcher
+from alerts.delivery.fallback import Fallback
 from alerts.store import export, last_word
 from onebeat import runtime
 from tests.alerts.stories import FORWARD, is_firing, story
@@ -111,7 +112,7 @@ def test_an_alert_that_may_have_crossed_its_older_resolve_is_sent_again(
     alerts.send("down", "api"), alerts.resolve("down", "api"), alerts.send("down", "api")
     wait_for(lambda: states() == ["delivered"] * 3)
     for id_, times in enumerate([(1, 2), (8, resolve_ended), (10, 12)], 1):
-        sql(f"update onebeat_deliveries set (leased_at, finished_at) = {times} where id = {id_}")
+        sql(f"update onebeat_deliveries set (began_at, finished_at) = {times} where id = {id_}")
 
     keys = [key_of("down", "api")]
     runtime.current().ledger.write(lambda db: last_word.keep_true(db, keys, 13, "a"))
@@ -132,3 +133,42 @@ def test_a_resolve_that_went_from_its_machine_after_the_ledger_cancelled_it_is_u
 
     mirror.merge(current, copy)
     assert settled(receiver, states) == ["firing", "resolved", "firing", "firing"]
+
+
+@pytest.mark.parametrize("was_resolved", [False, True])
+def test_with_both_down_its_sender_holds_a_repeat_until_the_ledger_can_tell(
+    site, machines, postgres_proxy, redis_server, receiver, states, was_resolved
+):
+    alerts.send("down", "api")
+    wait_for(lambda: states() == ["delivered"])
+    if was_resolved:
+        site.python(f"import alerts; {RESOLVE}")
+    postgres_proxy.cut(), redis_server.kill()
+    assert alerts.send("down", "api").status == "duplicate"
+
+    postgres_proxy.resume(), redis_server.start()
+    current = runtime.current()
+    wait_for(lambda: current.redis.up and current.part(Fallback).read(export.is_empty))
+    assert settled(receiver, states) == ["firing", *["resolved", "firing"] * was_resolved]
+
+
+def test_with_both_down_an_alert_that_its_sender_has_resolved_goes_at_once(
+    machines, postgres_proxy, redis_server
+):
+    alerts.send("down", "api"), alerts.resolve("down", "api")
+    postgres_proxy.cut(), redis_server.kill()
+    assert alerts.send("down", "api").status == "accepted"
+
+
+def test_every_resolve_that_waits_behind_a_later_alert_is_withdrawn(site, receiver, sql, states):
+    site.activate()
+    for _ in range(2):
+        alerts.send("down", "api"), alerts.resolve("down", "api")
+    alerts.send("down", "api")
+    wait_for(lambda: states() == ["delivered"] * 5)
+    waiting = "state = 'pending', finished_at = null, due_at = 1e11"
+    sql(f"update onebeat_deliveries set {waiting} where is_resolve")
+
+    keys = [key_of("down", "api")]
+    runtime.current().ledger.write(lambda db: last_word.keep_true(db, keys, time.time(), "a"))
+    assert states() == ["delivered", "cancelled"] * 2 + ["delivered"]

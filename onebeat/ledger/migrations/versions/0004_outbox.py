@@ -18,7 +18,7 @@ _COLUMNS: dict[str, list[sa.Column[Any]]] = {
         sa.Column("kind", Key, nullable=False, server_default=""),
         sa.Column("failing_since", sa.Double),
         sa.Column("progress", sa.Text),
-        sa.Column("leased_at", sa.Double),
+        sa.Column("began_at", sa.Double),
     ],
     "onebeat_turns": [
         sa.Column("urgent_at", sa.Double, nullable=False, server_default="0"),

@@ -1,93 +1,19 @@
 """`celery flower` with the add-on: real workers, and a real browser on the buttons."""
 
-import re
-from urllib.parse import urlencode
-
-import pytest
-import urllib3
 from playwright.sync_api import expect
 
 from onebeat import runtime
 from onebeat_ops import answers
-from onebeat_ops.servers import HOST
 from onebeat_ops.up.demo.simulator import Simulator, error
-from tests.ops.serving import HOSTILE, assert_stays_text, chromium
+from tests.flower.running import LOGIN, ask, flower
+from tests.ops.serving import HOSTILE, assert_stays_text
 from tests.reconcile.world import World
-from tests.rig import free_port, is_listening, wait_for, wait_until_ready
+from tests.rig import wait_for, wait_until_ready
 from tests.rig.proxy import Proxy
-
-expect.set_options(timeout=40_000)
-
-LOGIN = urllib3.make_headers(basic_auth="ops:secret")
-# It stores no results.
-SHOP = """
-    import os, pathlib
-    import onebeat
-    from celery import Celery
-    from onebeat.jobs import control
-
-    app = Celery("shop", broker="{}")
-    app.conf.beat_scheduler = "onebeat:Scheduler"
-    onebeat.install(app)
-    control.START_WITHIN = float(os.environ.get("START_WITHIN", 60))
-    YEAR = 365 * 86400
-
-    @app.task
-    def note(word):
-        if word == "broken":
-            raise ValueError("the printer is on fire")
-        with pathlib.Path("notes").open("a") as notes:
-            print(word, file=notes)
-
-    @app.task(base=onebeat.WindowTask, safe_to_repeat=False)
-    def charge():
-        note("charged")
-
-    tenants = range(int(os.environ.get("MORE", 0)))
-    words = ["invoices", "broken", *(f"tenant-{{n}}" for n in tenants)]
-    app.conf.beat_schedule = {{
-        **{{word: {{"task": "shop.note", "schedule": YEAR, "args": [word]}} for word in words}},
-        "charge": {{"task": "shop.charge", "schedule": YEAR}},
-    }}
-"""
-
-
-@pytest.fixture(scope="module")
-def browser():
-    with chromium() as browser:
-        yield browser
-
-
-@pytest.fixture
-def page(browser):
-    with browser.new_context(http_credentials={"username": "ops", "password": "secret"}) as context:
-        yield context.new_page()
-
-
-@pytest.fixture
-def shop(site, redis_server):
-    """The app's name. Its tasks write their words to the file `notes`."""
-    site.write("shop.py", SHOP.format(redis_server.url))
-    site.write("notes", "")
-    return "shop"
 
 
 def notes(site):
     return (site.folder / "notes").read_text().split()
-
-
-def flower(site, *flags, app="tasks", login=True, **env):
-    port = free_port()
-    env["FLOWER_PORT"] = str(port)
-    if login:
-        env |= {"FLOWER_BASIC_AUTH": "ops:secret", "FLOWER_ADDRESS": HOST}
-    process = site.spawn("celery", "-A", app, "flower", *flags, name="flower", env=env)
-    process.wait_until(lambda: is_listening(port))
-    return f"http://{HOST}:{port}"
-
-
-def ask(method, url, headers=None, **options):
-    return urllib3.request(method, url, headers=headers, retries=False, timeout=60, **options)
 
 
 def press(page, name, outcome):
@@ -106,21 +32,6 @@ def refusal(page, name):
     with page.expect_navigation():
         page.get_by_role("button", name=name).click()
     return page.locator("#refusal")
-
-
-def form_of(url, headers):
-    """Posts a press as the page's own form would, but for what the test changes."""
-    reply = ask("GET", url, headers)
-    token = re.search(r'name="_xsrf" value="([^"]+)"', reply.data.decode())[1]
-    cookie = {"Cookie": reply.headers["Set-Cookie"].partition(";")[0]}
-
-    def post(more=None, **fields):
-        usual = {"_xsrf": token, "token": "one", "press": "test alert", "severity": "P3"}
-        body = urlencode(usual | fields)
-        kind = {"Content-Type": "application/x-www-form-urlencoded"}
-        return ask("POST", url, headers | cookie | kind | (more or {}), body=body).status
-
-    return post
 
 
 def wait_for_events(url):
@@ -201,50 +112,6 @@ def test_each_button_does_its_work_and_hostile_text_stays_text(site, receiver, p
         world.engine.dispose()
 
 
-def test_the_buttons_need_the_login_and_refuse_other_sites(site):
-    url = flower(site) + "/onebeat"
-    assert ask("GET", url).status == 401
-    post = form_of(url, LOGIN)
-    assert post({"authorization": ""}) == 401
-    assert post(_xsrf="") == 403
-    assert post({"Sec-Fetch-Site": "same-site"}) == 403
-    assert post({"Origin": "https://example.com"}) == 403
-    assert post(job="celery.chord") == post(job="\0") == post(press="other") == 400
-    assert post(severity="P9") == post(token="") == 400
-    assert "frame-ancestors 'none'" in ask("GET", url, LOGIN).headers["Content-Security-Policy"]
-    assert b"<article" not in ask("GET", url, LOGIN).data
-
-    assert {post(token=number) for number in range(21)} == {303}
-    listed = ask("GET", url, LOGIN).data
-    assert listed.count(b"<article") == 20
-    assert b"Only the latest 20 presses" in listed
-
-
-def test_without_a_login_flower_stays_on_loopback_even_with_bad_settings(site, shop):
-    # The address is read from a Flower that is built and not started, so a fault opens nothing.
-    address = """
-        import sys, importlib, celery.bin.celery
-        from flower import command
-        app = command.Flower(capp=importlib.import_module(sys.argv[1]).app, **command.settings)
-        print(repr(app.options.address), bool(app.default_router.reverse_url("onebeat")))
-    """
-    site.write("other.py", "import celery; app = celery.Celery()")
-    assert site.python(address, "other").stdout == "'' False\n"
-    assert site.python(address, "tasks").stdout == "'127.0.0.1' True\n"
-
-    url = flower(site, login=False) + "/onebeat"
-    post = form_of(url, {})
-    assert post({"Sec-Fetch-Site": "cross-site"}) == post(_xsrf="") == 403
-    assert post({"Host": "rebound.example.com"}) == 403
-    assert post() == 303
-
-    site.configure(retension="1d")
-    assert site.python(address, shop).stdout == "'127.0.0.1' True\n"
-    url = flower(site, app=shop, login=False) + "/onebeat"
-    assert b"retension" in ask("GET", url).data
-    assert form_of(url, {})() == 400
-
-
 def test_a_missing_secret_is_named(site, page):
     site.configure("""
         [reconcile]
@@ -253,10 +120,6 @@ def test_a_missing_secret_is_named(site, page):
     page.goto(flower(site) + "/onebeat")
     expect(page.locator("#problems")).to_contain_text("THE_PROVIDERS_KEY is not set")
     expect(page.locator("#reconcile")).to_contain_text("cannot be loaded")
-
-
-def test_a_read_only_flower_starts_nothing(site):
-    assert form_of(flower(site, "--read_only") + "/onebeat", LOGIN)() == 403
 
 
 def test_an_app_without_results_gets_true_outcomes_under_its_prefix(site, shop, receiver, page):
