@@ -39,6 +39,16 @@ class Alert(NamedTuple):
     """Names one event. An alert whose id was accepted before is a duplicate, even a P0."""
 
 
+class Labels(dict[str, str]):
+    """An alert's own copy of its labels, as text. One that is raised again is not copied again."""
+
+    def __init__(self, given: Mapping[str, object]) -> None:
+        if not isinstance(given, Mapping):
+            raise TypeError(f"labels must be a mapping, not {type(given).__name__}")
+        for name, value in islice(given.items(), MOST_LABELS):
+            self[_text(name)] = _text(value)
+
+
 class Outcome(NamedTuple):
     status: Status
     id: str | None = None
@@ -66,14 +76,12 @@ def identify(alert: Alert, kinds: Mapping[str, tuple[int, float]]) -> Raised:
         level = LEVELS[severities.read(severity)]
     if window is not None:
         length = _length(window) if isinstance(window, str) else durations.seconds(window)
-    if labels is not None and not isinstance(labels, Mapping):
-        raise TypeError(f"labels must be a mapping, not {type(labels).__name__}")
     if event is not None and not _is_a_name(event):
         raise ValueError(f"an id must be 1 to {LONGEST_KIND} printable characters")
-    if labels or type(title) is not str or type(body) is not str:
+    has_raw_labels = labels is not None and type(labels) is not Labels
+    if has_raw_labels or type(title) is not str or type(body) is not str:
         # `str()` runs the caller's code. If that raises, it must do so before the batch is formed.
-        pairs = islice(labels.items(), MOST_LABELS) if labels else ()
-        labels = {_text(name): _text(value) for name, value in pairs}
+        labels = None if labels is None else Labels(labels) or None
         alert = Alert(
             kind, subject, _text(title or ""), _text(body), severity, window, labels, event
         )

@@ -66,12 +66,12 @@ class Restarts:
 
 
 def count_repeats(runtime: Runtime) -> int:
-    """Move Redis's counts to the ledger."""
-    moved = 0
-    while runtime.ledger.up and (counts := repeats.pop(runtime.redis, _BATCH)):
-        runtime.ledger.write(partial(incidents.add_repeats, counts=counts, now=runtime.redis.now()))
+    """Move Redis's counts to the ledger. A storm refills them, so take only what is there now."""
+    redis, moved = runtime.redis, 0
+    most = min(redis.call("HLEN", repeats.tally(redis)), 20 * _BATCH)
+    while moved < most and runtime.ledger.up and (counts := repeats.pop(redis, _BATCH)):
+        if moved:
+            time.sleep(0.01)  # Lets other writers at the ledger.
+        runtime.ledger.write(partial(incidents.add_repeats, counts=counts, now=redis.now()))
         moved += len(counts)
-        if len(counts) < _BATCH or moved >= 20 * _BATCH:
-            break
-        time.sleep(0.01)  # Lets other writers at the ledger.
     return moved

@@ -53,7 +53,8 @@ def add_repeats(db: sa.Connection, counts: Mapping[str, int], now: float) -> Non
     for *row, alert_id in _OF_ALERTS.rows(db, {"ids": listed(list(counts))}):
         incident = after.get(row[0]) or Incident._make(row)
         after[incident.id] = rules.repeated(incident, counts[alert_id], now)
-    save(db, after.values())
+    changed = "times", "seen_at", "ends_at"
+    _SAVE.run(db, *({"own": i.id, **{n: getattr(i, n) for n in changed}} for i in after.values()))
     _ADD_REPEATS.run(db, *({"alert": id_, "more": n} for id_, n in sorted(counts.items())))
 
 

@@ -4,6 +4,7 @@ import asyncio
 import signal
 import socket
 import sys
+from typing import Any, cast
 
 import uvicorn
 from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol
@@ -47,6 +48,34 @@ def serve(gateway: Gateway, host: str, port: int) -> None:
     uvicorn.Server(config).run(sockets)
 
 
+class _Corked:
+    """A transport that joins what is written in one turn of the loop.
+
+    Uvicorn writes a reply's head and body apart, and a system call is a fifth of a small request.
+    """
+
+    def __init__(self, transport: asyncio.Transport, loop: asyncio.AbstractEventLoop) -> None:
+        self._transport, self._loop, self._chunks = transport, loop, list[bytes]()
+        self.is_closing = transport.is_closing
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._transport, name)
+
+    def write(self, data: bytes) -> None:
+        if not self._chunks:
+            self._loop.call_soon(self._flush)
+        self._chunks.append(data)
+
+    def close(self) -> None:
+        self._flush()
+        self._transport.close()
+
+    def _flush(self) -> None:
+        chunks, self._chunks = self._chunks, []
+        if chunks and not self.is_closing():
+            self._transport.write(b"".join(chunks))
+
+
 class _Connection(HttpToolsProtocol):
     """Uvicorn alone keeps headers of any size, and waits for ever for the rest of a request."""
 
@@ -54,7 +83,7 @@ class _Connection(HttpToolsProtocol):
     _was_heard = False
 
     def connection_made(self, transport: asyncio.Transport) -> None:  # type: ignore[override]
-        super().connection_made(transport)
+        super().connection_made(cast(asyncio.Transport, _Corked(transport, self.loop)))
         self._watch = self.loop.call_later(_IDLE, self._close_if_silent)
 
     def connection_lost(self, exc: Exception | None) -> None:

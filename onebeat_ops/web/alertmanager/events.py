@@ -11,7 +11,7 @@ import msgspec
 from msgspec import Raw, Struct
 
 from alerts import text
-from alerts.alert import Alert, key_of
+from alerts.alert import Alert, Labels, key_of
 from alerts.incidents import CHECK, Source
 from onebeat.settings.model import Kind
 from onebeat.severities import LEVELS
@@ -97,7 +97,7 @@ class Reader:
         # With no subject the key would hold the title, and its numbers change.
         subject = subject_of(labels or {"alertname": kind})
         severity = _severity(labels.get("severity", ""), self._kinds.get(kind))
-        alert = Alert(kind, subject, *_words(annotations, url), severity, None, labels)
+        alert = Alert(kind, subject, *_words(annotations, url), severity, None, Labels(labels))
         return alert, key_of(kind, subject), _generator(url), family
 
 
