@@ -25,7 +25,6 @@ if TYPE_CHECKING:
 SourceOf = Callable[[str], Source | None]
 
 BATCH = 500
-# Long enough for the holder of a lease to give up on the ledger and use the fallback store.
 _WAIT_FOR_HOLDER = 2.0
 
 

@@ -23,7 +23,7 @@ from typing import TypeVar
 import sqlalchemy as sa
 
 from alerts import claims, reentry, repeats
-from alerts.alert import Outcome
+from alerts.alert import P0, Outcome
 from alerts.delivery import mirror
 from alerts.delivery.dispatcher import Dispatcher
 from alerts.delivery.notifier import Notifier
@@ -32,7 +32,7 @@ from alerts.policy import CLAIM_LEASE, Claim, Draft
 from alerts.store import admission, deliveries, export, resolution
 from alerts.verdicts import Verdict, confirmations, worth_remembering
 from onebeat import threads
-from onebeat.claims import Claims
+from onebeat.claims import THEIRS, Claims
 from onebeat.errors import Unavailable
 from onebeat.ledger import DEADLINE, Ledger
 from onebeat.ledger.drivers import Work
@@ -64,7 +64,7 @@ class Fallback:
         try:
             store, dispatcher = self._open()
             store.migrate()
-            outcomes = self._renew_leases(drafts, owner)
+            outcomes = self._claim_again(drafts, owner)
             now = self._redis.fresh_now()
             drafts = [_local(draft, now) for draft in drafts if draft.key not in outcomes]
             verdicts = admission.write(store, partial(self._admit, drafts=drafts, now=now))
@@ -178,18 +178,24 @@ class Fallback:
         if self.read(export.is_empty) is False:
             self._open()[1].wake()
 
-    def _renew_leases(self, drafts: Sequence[Draft], owner: str) -> dict[str, Outcome]:
-        """They may have lapsed while the ledger hung. Returns the drafts that are now repeats."""
-        mine, answers = [draft for draft in drafts if draft.claim is Claim.GRANTED], []
+    def _claim_again(self, drafts: Sequence[Draft], owner: str) -> dict[str, Outcome]:
+        """Only Redis can decide between machines now. Returns the drafts that are repeats.
+
+        Our lease may have lapsed while the ledger hung. Another's is waited out.
+        """
+        waiting = [d for d in drafts if d.level != P0 and d.claim is not Claim.UNANSWERED]
+        own, tally, duplicates = Claims(self._redis, "alert"), repeats.tally(self._redis), {}
+        give_up_at = time.monotonic() + CLAIM_LEASE
         with contextlib.suppress(Unavailable):
-            if wanted := [(draft.key, draft.level, draft.times) for draft in mine]:
-                tally = repeats.tally(self._redis)
-                answers = Claims(self._redis, "alert").take(wanted, owner, CLAIM_LEASE, tally)
-        return {
-            draft.key: Outcome("duplicate", holder)
-            for draft, holder in zip(mine, answers, strict=False)
-            if isinstance(holder, str) and holder != draft.message.id
-        }
+            while waiting and time.monotonic() < give_up_at:
+                wanted = [(draft.key, draft.level, draft.times) for draft in waiting]
+                answers = own.take(wanted, owner, CLAIM_LEASE, tally)
+                for draft, holder in zip(waiting, answers, strict=True):
+                    if isinstance(holder, str) and holder != draft.message.id:
+                        duplicates[draft.key] = Outcome("duplicate", holder)
+                if waiting := [d for d, a in zip(waiting, answers, strict=True) if a == THEIRS]:
+                    time.sleep(0.02)
+        return duplicates
 
     def _open(self) -> tuple[Ledger, Dispatcher]:
         with self._lock:

@@ -24,7 +24,7 @@ class Sweep:
         each_channel, incidents = channels.Channels(runtime), Incidents(runtime)
         self._steps: dict[str, Callable[[], int]] = {
             "forwarded": partial(mirror.forward, runtime),
-            "reopened": partial(claims.free, runtime, runtime.ledger),
+            "reopened": self._free_claims,
             "counted": self._count_repeats,
             "scheduled": incidents.start_maintenance,
             "ended": incidents.end_overdue,
@@ -44,6 +44,11 @@ class Sweep:
             with contextlib.suppress(Unavailable):  # One store's outage must not stop the rest.
                 counts[name] = step()
         return counts
+
+    def _free_claims(self) -> int:
+        """A claim that looks stale may be that of an alert which is still to be forwarded."""
+        runtime = self._runtime
+        return claims.free(runtime, runtime.ledger) if mirror.is_empty(runtime.redis) else 0
 
     def _count_repeats(self) -> int:
         """In a storm, larger counts are moved less often. Until then, readers add Redis's own."""

@@ -10,6 +10,7 @@ import pytest
 import alerts
 from alerts import policy
 from onebeat import runtime
+from onebeat.claims import Claims, Hold
 from tests.alerts.stories import FORWARD, story
 from tests.rig import SLACK, Answer, holds_for, wait_for
 
@@ -283,6 +284,20 @@ def test_a_key_that_another_settled_while_the_ledger_hung_is_a_repeat(
         redis_server.client.hset("onebeat:alert:1:a:1", mapping={"mark": 1, "holder": "theirs"})
     assert outcome.result()[:2] == ("duplicate", "theirs")
     assert not receiver.requests
+
+
+def test_without_the_ledger_a_slow_holder_of_the_claim_is_waited_for(
+    cut_site, postgres_proxy, redis_server, receiver
+):
+    claims = Claims(runtime.current().redis, "alert")
+    claims.take([("1:a:1", 1, 1)], "slow", lease=60)
+    postgres_proxy.cut()
+    with ThreadPoolExecutor() as threads:
+        outcome = threads.submit(alerts.send, "a", 1)
+        wait_for(lambda: not runtime.current().ledger.up)
+        holds_for(lambda: not outcome.done(), 1, "the caller to wait")
+        claims.confirm([Hold("1:a:1", 1, "theirs", time.time() + 60)], "slow")
+    assert outcome.result()[:2] == ("duplicate", "theirs")
 
 
 def test_a_forwarded_copy_does_not_earn_its_window_another(
