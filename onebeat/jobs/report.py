@@ -11,7 +11,7 @@ import sqlalchemy as sa
 
 from onebeat.jobs import catalog, model, records, rules, stored, tables, troubles
 from onebeat.jobs.model import JobState, Pending, Run
-from onebeat.jobs.schedules import UNREADABLE, load_to_watch, zone_of
+from onebeat.jobs.schedules import STAND_IN, UNREADABLE, load_to_watch, zone_of
 from onebeat.settings.sections import suggest
 
 WELL = frozenset(
@@ -207,7 +207,7 @@ def _statuses(
 
 def _due_times(job: JobState, row: stored.Row | None, now: float) -> Iterator[float]:
     """A stored entry's first may have passed, if no beat has taken it yet."""
-    if row and load_to_watch(row.schedule) is not UNREADABLE:
+    if row and load_to_watch(row.schedule) not in (UNREADABLE, STAND_IN):
         at = row.next_due
         while at is not None:
             yield at

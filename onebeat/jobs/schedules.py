@@ -256,7 +256,17 @@ class _Unreadable(Once):
     words = "unreadable on this machine"
 
 
+class _StandIn(Interval):
+    words = "unknown, since its entry cannot be read"
+
+    @cached_property
+    def text(self) -> str:
+        return _as_several(Interval(self.seconds).text, stand_in=True)
+
+
 UNREADABLE: Schedule = _Unreadable(0)
+STAND_IN = _StandIn(60.0)
+"""Stored in place of a bad entry's schedule. It says when beat tries to read the entry again."""
 
 _KINDS = {kind.__name__: kind for kind in (Interval, Cron, Solar)}
 _SELDOM = Interval(3650 * DAY).text
@@ -278,6 +288,8 @@ def load(text: str) -> Schedule:
     [(name, fields)] = json.loads(text).items()
     if "at" in fields:
         return Once(fields["at"])
+    if "stand_in" in fields:
+        return STAND_IN
     if "offset" in fields:
         return Shifted(fields["parts"][0], fields["offset"])
     if name == "Several":

@@ -17,7 +17,7 @@ from onebeat.jobs.entries import Entry
 from onebeat.jobs.model import EXPIRED, FAILED, PLAIN, Ending, JobState, Pending
 from onebeat.jobs.outbox import Due, Outbox
 from onebeat.jobs.publishing import Message
-from onebeat.jobs.schedules import UNREADABLE, Interval, load, load_to_watch
+from onebeat.jobs.schedules import STAND_IN, UNREADABLE, load, load_to_watch
 from onebeat.jobs.stored import Row
 from onebeat.ledger import SHORT_DEADLINE
 
@@ -26,7 +26,6 @@ log = logging.getLogger("celery.beat")
 _POLL = 0.2
 # While another beat has locked all that is due.
 _WAIT_FOR_OTHERS = 0.02
-_RETRY_BAD_ROW = 60.0
 _TOO_LATE = Ending(EXPIRED, "no beat could publish it before it expired")
 
 
@@ -92,7 +91,7 @@ class StoredSchedule:
                 due = self._due(row, job, now)
             except Exception as error:  # Such as a zone that this machine lacks.
                 unreadable[row] = f"beat cannot read its entry: {describe(error)}"
-                after.append(row._replace(next_due=now + _RETRY_BAD_ROW))
+                after.append(row._replace(next_due=now + STAND_IN.seconds))
                 continue
             if row.catch_up is not None and now - due.at > row.catch_up:
                 late.append(due)
@@ -160,7 +159,7 @@ class StoredSchedule:
 
 def report_unreadable(db: sa.Connection, unreadable: dict[Row, str], now: float) -> None:
     """Count a failure of each row's job, which is then alerted on as any other."""
-    blank, new = Interval(_RETRY_BAD_ROW).text, [row.new_job() for row in unreadable]
+    blank, new = STAND_IN.text, [row.new_job() for row in unreadable]
     new = [
         j._replace(schedule=blank) if load_to_watch(j.schedule) is UNREADABLE else j for j in new
     ]

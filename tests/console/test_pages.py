@@ -138,6 +138,13 @@ def test_a_double_click_on_a_slow_network_acts_once(console, new_page):
     assert len(answers.status(runtime.current()).silences) == 1
 
 
+def test_after_a_rows_button_the_keyboard_goes_on_from_that_row(page):
+    alerts.send_many([Alert("disk", 1, "The first"), Alert("disk", 2, "The second")])
+    page.goto("/incidents")
+    press(page, "Acknowledge", page.locator("#list li", has_text="The first"))
+    expect(page.get_by_role("link", name="The first")).to_be_focused()
+
+
 def test_a_selection_is_acknowledged_silenced_and_resolved_from_the_keyboard(page):
     def with_all(button):
         page.goto("/incidents?kind=disk")

@@ -104,6 +104,9 @@ def test_every_kind_of_row_runs_once_on_two_beats_and_a_bad_one_is_reported(
     faults = "args", "cron", "zone", "date", "name"
     wait_for(lambda: all(f"bad {part}" in told() for part in faults))
     assert "args are not a JSON list" in told()
+    status = json.loads(site.onebeat("status", "--json", check=False).stdout)
+    [bad] = [job for job in status["jobs"] if job["name"] == "bad cron"]
+    assert bad["schedule"].startswith("unknown") and bad["next_due"] is None
     assert "hunter2" not in told() + "".join(log.read_text() for log in site.folder.glob("*.log"))
     project("save('bad args', args='[\"mended\"]')")
     project.wait_for_runs("mended")

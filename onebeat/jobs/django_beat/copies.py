@@ -9,10 +9,8 @@ from kombu.utils.json import dumps
 
 from onebeat.jobs import stored, stored_edits, zones
 from onebeat.jobs.django_beat.rows import LastRun, Row, timetable
-from onebeat.jobs.schedules import Cron, Interval
+from onebeat.jobs.schedules import STAND_IN, Cron
 from onebeat.jobs.stored_schedule import report_unreadable
-
-_RETRY_BAD_ROW = Interval(300.0)
 
 
 class Origin(NamedTuple):
@@ -53,7 +51,7 @@ def last_run(copy: stored.Row) -> LastRun | None:
 
 def copy_of(row: Row, old: stored.Row | None, conf: Conf, now: float) -> stored.Row:
     """The copy of an enabled row, which takes over the runs that `old` knows of. Pure."""
-    copy = stored.Row(row.name, stored.DJANGO, row.task, _RETRY_BAD_ROW.text, "[[], {}, {}]")
+    copy = stored.Row(row.name, stored.DJANGO, row.task, STAND_IN.text, "[[], {}, {}]")
     origin = Origin(
         row.id, row.version, row.total_run_count, row.setting if row.runs_once else None
     )
@@ -67,7 +65,7 @@ def copy_of(row: Row, old: stored.Row | None, conf: Conf, now: float) -> stored.
         call = dumps([*row.arguments(), row.options(now)])
     except (ValueError, OverflowError) as error:
         origin = origin._replace(fault=f"its django-celery-beat row cannot be run: {error}")
-        copy = copy._replace(next_due=now + _RETRY_BAD_ROW.seconds)
+        copy = copy._replace(next_due=now + STAND_IN.seconds)
     else:
         has_deadline = isinstance(schedule, Cron) and conf.cron_deadline is not None
         if has_deadline and first < now and now - schedule.due(now) > (conf.cron_deadline or 1):

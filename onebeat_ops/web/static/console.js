@@ -90,7 +90,10 @@ addEventListener("change", ({ target }) => {
   countTicks();
 });
 addEventListener("click", ({ target }) => target.closest("[data-dismiss]")?.parentNode.remove());
-addEventListener("submit", () => (leaving = true));
+addEventListener("submit", ({ submitter }) => {
+  leaving = true;
+  sessionStorage.pressedIn = submitter?.closest("li[id]")?.id ?? "";
+});
 addEventListener("keydown", (event) => {
   // Enter in a tick box would press the form's first button, which logs out.
   if (event.key === "Enter" && event.target.matches(".tick input")) event.preventDefault();
@@ -106,6 +109,8 @@ const address = new URL(location);
 if (address.searchParams.has("done")) {
   address.searchParams.delete("done"); // So that the address can be shared.
   history.replaceState(null, "", address);
+  // The keyboard goes on from the row whose button was pressed. On its link, Enter repeats nothing.
+  document.getElementById(sessionStorage.pressedIn)?.querySelector("a")?.focus();
 }
 countTicks();
 if (live !== undefined) {
