@@ -73,6 +73,6 @@ def never_reached_redis(runtime: Runtime, role: str) -> bool:
 def _file(runtime: Runtime, role: str) -> Path:
     who = repr((runtime.settings.redis_url, runtime.settings.namespace, runtime.replica, role))
     folder = "/tmp"
-    with contextlib.suppress(OSError):  # On a read-only file system there is none.
+    with contextlib.suppress(OSError):  # A read-only root has no temporary folder.
         folder = tempfile.gettempdir()
     return Path(folder, f"onebeat-{hashlib.sha256(who.encode()).hexdigest()[:16]}.unreached")

@@ -49,7 +49,7 @@ def _clash() -> str | None:
         if not (spec and any(_has_onebeat(folder.parent) for folder in _folders(spec))):
             return name
         if not any((folder / "hosting.py").exists() for folder in _folders(spec)):
-            return name  # Installed over Onebeat's.
+            return name  # Another package was installed over Onebeat's.
     return None
 
 

@@ -46,9 +46,8 @@ class Presence:
     def _renew(self, role: str, contact: FirstContact) -> None:
         with contact.trying("Redis"):
             self._sign(role)
-        if (
-            not self._runtime.ledger.known_as
-        ):  # Last, so that one that hangs delays no sign of life.
+        # After the sign of life, which a ledger that hangs must not delay.
+        if not self._runtime.ledger.known_as:
             with contact.trying("the ledger"):
                 self._runtime.ledger.identity()
                 with contextlib.suppress(Unavailable):

@@ -46,7 +46,7 @@ class Failover:
 
     def __init__(self, connection: Any) -> None:
         self._brokers = [connection]
-        if not str(connection.transport_cls).startswith("sentinel"):  # Those are asked together.
+        if not str(connection.transport_cls).startswith("sentinel"):  # Sentinels form one pool.
             for url in connection.alt[1:]:
                 self._brokers.append(other := connection.clone())
                 other.switch(url)

@@ -98,10 +98,10 @@ def _warn_of_a_default_ledger(runtime: Runtime) -> None:
 _app: "Celery[Any] | None" = None
 _settings: settings.Settings | None = None
 _given: Runtime | None = None
-# By the kind of lock that `threading` made then. Once gevent or eventlet has patched it, the real
+# One runtime for each type of `threading.Lock`. Once gevent or eventlet has patched that, the real
 # locks and sockets of an earlier runtime would halt every greenlet, so a new one is built.
 _runtimes: dict[object, Runtime] = {}
-# Those that have been replaced go on with what they had accepted, until the exit.
+# A runtime that was replaced goes on delivering what it had accepted, until the exit.
 _replaced: list[Runtime] = []
 
 

@@ -36,7 +36,7 @@ def announce(report: Report) -> None:
 
 def _alerts(report: Report) -> dict[str, Alert | None]:
     """By kind, the alert to raise, or None to resolve it."""
-    if report.stop:  # It did not get as far as the other two.
+    if report.stop:  # A pass that was stopped says nothing of the other kinds.
         title = f"Reconcile has stopped: {report.stop}"
         body = f"No row is written meanwhile. {HOW_TO_GO_ON}"
         alert = usually(Alert(STOPPED, _SUBJECT, title, body), current().settings, "P1", "1h")

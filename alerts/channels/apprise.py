@@ -38,7 +38,7 @@ _PAGERS = {
 
 _inside = ContextVar("inside_apprise", default=False)
 
-# Both log URLs, and the tokens in them.
+# These two loggers would show URLs, and the tokens in them.
 for _name in ("apprise", "urllib3.connectionpool"):
     logging.getLogger(_name).addFilter(lambda _: not _inside.get())
 

@@ -112,7 +112,7 @@ class Email(Channel):
         # "=?" opens an encoded word, which could spell a line break.
         mail["Subject"] = wording.fit(text.headline, _SUBJECT).replace("=?", "=\u2060?")
         mail["Date"] = formatdate(usegmt=True)
-        mail["Message-ID"] = self._mail_id(identity)  # The same on a retry.
+        mail["Message-ID"] = self._mail_id(identity)  # A retry has the same id.
         mail["Auto-Submitted"] = "auto-generated"
         mail.set_content(text.join("\n\n"), cte="quoted-printable")
         return mail
@@ -134,7 +134,7 @@ class Email(Channel):
         except smtplib.SMTPResponseException as error:
             raise _refusal({self.host: (error.smtp_code, error.smtp_error)}) from None
         except OSError as error:
-            # Or the conversation could go on, and deliver after the lease has ended.
+            # Cut the connection, or the mail could still go after the lease has ended.
             with suppress(OSError):
                 if opened and (sock := opened[0].sock):
                     sock.shutdown(socket.SHUT_RDWR)

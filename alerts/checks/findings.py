@@ -30,7 +30,7 @@ class Findings:
             self._known = ledger.read(lambda db: findings.unresolved(db, kind, self._now))
             if failures > 1:
                 self._before = ledger.read(lambda db: findings.read_streaks(db, kind))
-        except Unavailable:  # There is no telling, so every row goes, and none is resolved.
+        except Unavailable:  # With no ledger, every row is raised and none is resolved.
             self._failures = 1
 
     def add(self, batch: Sequence[Alert]) -> None:
@@ -62,7 +62,7 @@ class Findings:
         if lost := self.counts["failed"]:
             raise Unavailable(f"{lost} alerts could be neither recorded nor delivered")
         gone = {key: was for key, was in self._known.items() if key not in self._found}
-        with contextlib.suppress(Unavailable):  # The next run with a ledger does it.
+        with contextlib.suppress(Unavailable):  # Left to the next run with a ledger.
             if resolve and gone:
                 self.counts["resolved"] = conditions.recover(sorted(gone))
             elif not resolve:

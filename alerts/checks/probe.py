@@ -32,7 +32,7 @@ class Probe(Check):
             resolved = conditions.recover([key_of(KIND, name)])
             return {"up": True} | ({"resolved": resolved} if resolved else {})
         figures = {"up": False, "cause": cause, "failures": in_a_row}
-        if in_a_row is None:  # There is no telling, so fail toward sending.
+        if in_a_row is None:  # The ledger has the count and is down, so send.
             body = f"{cause}\nFailures could not be counted, because the ledger is down."
         elif in_a_row >= self.failures:
             body = f"{cause}\nFailures in a row: {in_a_row}"

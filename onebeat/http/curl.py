@@ -121,7 +121,7 @@ def transfer(
         for option, value in options.items():
             handle.curl.setopt(option, value)
         handle.perform()
-        if not _BLANK_LINE.search(head, head.rfind(b"\nHTTP/") + 1):  # libcurl lets this pass.
+        if not _BLANK_LINE.search(head, head.rfind(b"\nHTTP/") + 1):  # Headers that were cut short.
             raise pycurl.error(pycurl.E_PARTIAL_FILE, "")
         return handle.curl.getinfo(pycurl.RESPONSE_CODE), bytes(head), bytes(content)
     except pycurl.error as error:

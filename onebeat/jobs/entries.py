@@ -167,7 +167,7 @@ def _catch_up(app: Any, definition: Any) -> float | None:
 
 def _label(name: str, task: str) -> str:
     """`add_periodic_task` names an entry after the call, arguments and all, unless given a name."""
-    is_a_call = f"{task}(" in name or (task.startswith("celery.") and "(" in name)  # Or a chain.
+    is_a_call = f"{task}(" in name or (task.startswith("celery.") and "(" in name)  # A chain too.
     return "" if is_a_call else name
 
 

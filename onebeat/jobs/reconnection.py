@@ -27,7 +27,7 @@ class _Reconnection(bootsteps.Step):
     def __init__(self, consumer: Any, **_: Any) -> None:
         conf, ensure_connected = consumer.app.conf, consumer.ensure_connected
         on_redis = consumer.conninfo.transport.driver_type == "redis"
-        if on_redis:  # Or the worker ends when a failover makes its Redis a replica.
+        if on_redis:  # Without this, a worker ends when a failover makes its Redis a replica.
             conf.broker_channel_error_retry = True
 
         def connect_eagerly(connection: Any) -> Any:

@@ -16,7 +16,7 @@ def normalise(written: object) -> str:
 
 def find(group: str, name: str, base: type, place: str, built_in: Iterable[str] = ()) -> Any:
     """The subclass of `base` that `group` has under `name`, or that `name` is the path of."""
-    from importlib.metadata import entry_points  # Slow, and built-in types do without it.
+    from importlib.metadata import entry_points  # Slow to import, and seldom needed.
 
     points = {point.name.lower(): point for point in entry_points(group=group)}
     point = points.get(name.lower())

@@ -66,7 +66,7 @@ def expand(value: Any, place: str) -> Any:
         return os.environ[match[1]]
 
     if isinstance(value, str):
-        if value.startswith("$") and value[1:] in os.environ:  # Or it would pass for the secret.
+        if value.startswith("$") and value[1:] in os.environ:  # $NAME, without its braces.
             raise SettingsError(f"{place}: {_NEEDS_BRACES}")
         return _VARIABLE.sub(variable, value)
     if isinstance(value, Mapping):

@@ -98,6 +98,6 @@ def once(
     words = text.fit(result.words, text.BODY)
     end = actions.update().where(*mine)
     end = end.values(outcome=result.outcome, words=words, result_id=result.id)
-    with contextlib.suppress(Unavailable):  # It is done all the same.
+    with contextlib.suppress(Unavailable):  # The action has happened, even unrecorded.
         ledger.write(lambda db: db.execute(end).close())
     return result

@@ -107,7 +107,7 @@ def undelivered(
         else:
             which, order = (STILL_OWED, _BY_FAILURE) if state == "failed" else (PENDING, _BY_DUE)
             names = _failed_channels(db) if state == "failed" else troubles.waiting_channels(db)
-            if words and state == "failed":  # Whether one is owed costs more to ask than its words.
+            if words and state == "failed":  # Match the words first, which is the cheaper test.
                 which, wanted = FAILED, [sa.case((wanted[0], STILL_OWED), else_=sa.false())]
             parts = {n: which & (own.channel == n) for n in names if channel in ("", n)}
             page = scan(db, parts, order, wanted, after, limit)

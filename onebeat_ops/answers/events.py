@@ -43,7 +43,7 @@ def events_of(alert: Accepted, now: float) -> Iterator[Event]:
     """The message itself, and then what became of it in each channel."""
     is_groups = alert.key.startswith(KEY_PREFIX)
     what, detail = _decision(alert, is_groups)
-    if not (is_groups and what == "acknowledged"):  # The member's own line tells of that.
+    if not (is_groups and what == "acknowledged"):  # The member's own event shows it.
         yield Event(alert.accepted_at, what, None, alert.replica, detail)
     plain = "message" if is_groups else "alert"
     noun = "resolve" if alert.is_resolve else _NOUNS.get(alert.event, plain)

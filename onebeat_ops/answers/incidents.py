@@ -95,7 +95,7 @@ def message_of(alert: Accepted) -> Message:
 
 def _read(runtime: Runtime, ids: Sequence[str], moment: float | None) -> list[Incident]:
     found, counted_by, routed = runtime.ledger.read(lambda db: _rows(db, ids))
-    now = moment or runtime.redis.fresh_now()  # Last, or one closed meanwhile would seem open.
+    now = moment or runtime.redis.fresh_now()  # After the rows, which may have just closed.
     active = runtime.ledger.read(lambda db: stored_silences.active(db, now))
     wanted = {each.alert_id for each in found.values()}
     wanted.update(*(each.named_by + each.escalations for each in routed.values()))

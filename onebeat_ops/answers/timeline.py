@@ -96,7 +96,7 @@ def _story(
     )
     query = sa.select(windows.c.ends_at, windows.c.firing).where(windows.c.key == key)
     ends_at, unresolved = runtime.ledger.read(lambda db: db.execute(query).first()) or (0, True)
-    now = runtime.redis.fresh_now()  # Last, or a window closed meanwhile would seem open.
+    now = runtime.redis.fresh_now()  # After the window, which may have just closed.
     is_current = not incident or incident.is_latest
     held_until = ends_at if is_current and unresolved and ends_at > now else None
     if incident and incident.is_open:

@@ -130,7 +130,7 @@ def channel(settings: Settings, name: str, send: bool) -> str:
     test = Alert("onebeat_test", name, "A test from `onebeat doctor`", severity="P3")
     message = text.compose(identify(test, {}), time.time())
     one.deliver([message])
-    if one.opens_incidents:  # Or the test would stand as an open incident.
+    if one.opens_incidents:  # So that the test alert leaves no open incident.
         end = replace(message, id=text.new_id(time.time()), resolved=True, severities=("P3",))
         one.deliver([end])
     return f"{one.type}: it accepted a test message"

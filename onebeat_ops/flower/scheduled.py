@@ -27,7 +27,7 @@ class Listing(NamedTuple):
 class Scheduled:
     def __init__(self, runtime: Runtime) -> None:
         self._ledger = runtime.ledger
-        # The ledger has none of these until a beat has started.
+        # The app's own entries, which the ledger lacks until a beat has started.
         own = entries.read(runtime.app, entries.definitions(runtime.app))
         self._own = {entry.name: entry.new_job(since=None) for entry in own.values()}
 

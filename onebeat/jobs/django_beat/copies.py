@@ -94,7 +94,7 @@ def refresh(
         elif row:
             copies.append(copy := copy_of(row, old, conf, now))
             if fault := Origin.of(copy.origin).fault:
-                # Every beat finds it, and that is one failure.
+                # Every beat finds the same fault, which counts as one failure.
                 if not old or Origin.of(old.origin).fault != fault or (old.next_due or 0) <= now:
                     faults[copy] = fault
                 else:
@@ -106,7 +106,7 @@ def refresh(
         elif old:
             gone.append(old)
     _remove(db, gone, now)
-    stored_edits.retire(db, mended, now)  # Ends the alert. Describing the job brings it back.
+    stored_edits.retire(db, mended, now)  # Ends the alert. `describe_jobs` revives the job.
     if described := [*edited, *(copy for copy in copies if copy.name in mended)]:
         stored_edits.describe_jobs(db, list({copy.name: copy for copy in described}.values()))
     if faults:

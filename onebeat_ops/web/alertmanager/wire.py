@@ -25,7 +25,7 @@ def _if_set(moment: datetime | None) -> datetime | None:
     """Go writes an unset time as year 1."""
     if moment is None or moment.year <= 1970:
         return None
-    if moment.year == 9999:  # Its way to say never. In some zones that is past Python's last day.
+    if moment.year == 9999:  # Alertmanager's "never". In some zones it is past Python's last day.
         return _NEVER
     return moment if moment.tzinfo else moment.replace(tzinfo=UTC)
 

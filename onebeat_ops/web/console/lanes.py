@@ -36,7 +36,7 @@ def lay_out(runs: Sequence[RunStatus], next_due: float | None, now: float) -> La
     steps = [later - earlier for earlier, later in pairwise(dues)]
     step = median_low(steps) if steps else max(runs[0].window - runs[0].window_start, 60)
     end = max(now, max(run.window for run in runs) + step)
-    # It reaches back to the last run however long ago that was, so a dead job shows its gap.
+    # The plot reaches back to the last run however old, so that a dead job shows its gap.
     span = max(WINDOWS * step, end - runs[0].window)
     shown = [run for run in runs if end - run.window <= span]
     # Host names change with each deploy, so the replicas of long ago share a lane.
