@@ -114,7 +114,8 @@ def raised(
 
 def repeated(incident: Incident, times: int, now: float) -> Incident:
     """After repeats that were held back."""
-    incident = incident._replace(times=incident.times + times, seen_at=max(incident.seen_at, now))
+    seen_at = max(incident.seen_at, min(now, incident.ends_at))  # Counts may arrive after its end.
+    incident = incident._replace(times=incident.times + times, seen_at=seen_at)
     is_kept_open = incident.is_open(now) and incident.level >= LEVELS["P1"]
     return _timed(incident, now) if is_kept_open else incident
 

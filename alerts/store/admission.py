@@ -108,7 +108,8 @@ def _accepted(
     if incident.opened_at != now or incident.is_flapping:
         note = "flapping" if incident.is_flapping else ""
         message = replace(message, started_at=incident.opened_at, note=note)
-    previous_id = window.alert_id if window and decision.opens_window else None
+    # A resolve has already told of the repeats of the window that it ended.
+    previous_id = window.alert_id if window and window.firing and decision.opens_window else None
     if window is None or decision.opens_window:
         opened = draft.key, draft.level, message.id, now + draft.window, now
         window = Window(*opened, True, None, incident.id, window.repeated_at if window else None)

@@ -3,6 +3,7 @@
 Merging does no harm when it is repeated, and gives the same last word on each key in any order.
 """
 
+from collections import defaultdict
 from collections.abc import Collection, Mapping, Sequence
 from operator import itemgetter
 from typing import Any
@@ -10,9 +11,10 @@ from typing import Any
 import sqlalchemy as sa
 
 from alerts.alert import key_of, key_range, kind_of
+from alerts.incidents import closed
 from alerts.policy import FREED, Claim, Draft, groups_for
 from alerts.rounds import rounds
-from alerts.store import admission, last_word, messages, resolution
+from alerts.store import admission, groups, incidents, last_word, messages, resolution
 from alerts.store.export import Bundle
 from alerts.store.tables import PENDING_BY_KEY, alerts, deliveries, resolves, windows
 from onebeat.ledger.prepared import Prepared, among, listed
@@ -39,7 +41,7 @@ def merge(db: sa.Connection, bundle: Bundle, settings: Settings, now: float, rep
     admission.lock_windows(db, sorted(keys))
     resolved_at = _resolved_at(db, keys)
     _FREE_RESOLVED.run(db, *({"own": key, "at": at} for key, at in resolved_at.items()))
-    _copy_alerts(db, new, settings)
+    _copy_alerts(db, list(new.values()), resolved_at, settings)
     _MARK_RESOLVED.run(db, *({"own": row["id"], "at": row["resolved_at"]} for row in resolved))
     _copy_deliveries(db, bundle.deliveries)
     resolution.note_repeats(db, bundle.repeats)
@@ -51,16 +53,43 @@ def merge(db: sa.Connection, bundle: Bundle, settings: Settings, now: float, rep
         resolution.free_unheard(db, sorted(unheard), now)
 
 
-def _copy_alerts(db: sa.Connection, rows: Mapping[str, Any], settings: Settings) -> None:
-    known = admission.known_ids(db, list(rows))  # Another merge may have had the locks first.
-    new = sorted((row for row in rows.values() if row["id"] not in known), key=_BY_TIME)
-    firings = [_draft(row, settings) for row in new if not row["is_resolve"]]
-    for runs in rounds(firings, lambda *_: False):
-        admission.accept(db, [draft for (draft,) in runs])
-    if resolved := [row for row in new if row["is_resolve"]]:
+def _copy_alerts(
+    db: sa.Connection,
+    rows: Sequence[Mapping[str, Any]],
+    resolved_at: Mapping[str, float],
+    settings: Settings,
+) -> None:
+    """Replay each key's alerts and resolves in the order of their times."""
+    known = admission.known_ids(db, [row["id"] for row in rows])  # Another merge may have won.
+    new = {row["id"]: row for row in sorted(rows, key=_BY_TIME) if row["id"] not in known}
+    ends = defaultdict(list, {key: [at] for key, at in resolved_at.items()})
+    for row in new.values():
+        ends[row["key"]] += [row["resolved_at"]] if row["resolved_at"] else []
+    for runs in rounds((_draft(row, settings) for row in new.values()), lambda *_: False):
+        firings = [draft for (draft,) in runs if not draft.message.resolved]
+        earlier = {
+            draft.key: max(times)
+            for draft in firings
+            if (times := [at for at in ends[draft.key] if at < draft.message.accepted_at])
+        }
+        _start_afresh(db, earlier)
+        admission.accept(db, firings)
+        resolved = [new[draft.message.id] for (draft,) in runs if draft.message.resolved]
         here = admission.lock_windows(db, [row["key"] for row in resolved])
         ids = {key: window.incident_id for key, window in here.items()}
         _ADD_ALERTS.run(db, *({**row, "incident_id": ids.get(row["key"])} for row in resolved))
+
+
+def _start_afresh(db: sa.Connection, resolved_at: Mapping[str, float]) -> None:
+    """These keys fire again after a resolve, so their earlier windows and incidents are over."""
+    _FREE_RESOLVED.run(db, *({"own": key, "at": at} for key, at in resolved_at.items()))
+    over = [
+        closed(each, "resolved", resolved_at[key])
+        for key, each in incidents.latest(db, resolved_at).items()
+        if each.ending is None and each.opened_at < resolved_at[key]
+    ]
+    incidents.save(db, over)
+    groups.wake(db, [each.id for each in over])
 
 
 def _draft(row: Mapping[str, Any], settings: Settings) -> Draft:

@@ -178,7 +178,7 @@ def _statuses(
         trouble, activity = late.get(job.name), activities.get(job.name)
         if rules.has_lapsed(job, now) or activity == model.CRASHED:  # No beat has noticed yet.
             job, activity = rules.ended(job, model.CRASHED, "it lost touch", now, now), None
-        if (times := (job.schedule, row := rows.get(job.name))) not in coming:
+        if (times := (job.schedule, job.source, row := rows.get(job.name))) not in coming:
             coming[times] = next(_due_times(job, row, now), None)
         state = _state(job, trouble, activity, now)
         is_over = row is not None and row.next_due is None and state == "waiting"

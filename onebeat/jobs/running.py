@@ -33,7 +33,7 @@ from onebeat.jobs.model import (
     Ticket,
 )
 from onebeat.jobs.rules import RunOptions
-from onebeat.jobs.schedules import load
+from onebeat.jobs.schedules import Once, load
 from onebeat.jobs.stores import ABOVE_ALL, LeaseRenewer, Stores
 from onebeat.jobs.time_limit import TimeLimit
 from onebeat.redis_client import DEADLINE
@@ -96,11 +96,11 @@ class Attempt:
         due, since = ticket.due, ticket.start
         if self._is_wake_up:
             now = stores.redis.fresh_now()
-            # Beat's reading of Redis's clock may be a little ahead of ours.
-            has_come = due <= now + 1
-            window = load(ticket.schedule).due(max(now, due) if has_come else now + 1)
+            schedule, since = load(ticket.schedule), 0
             # A one-off that was moved to before its last run is due later than its schedule says.
-            due, since = max(window, due) if has_come else window, 0
+            if not (isinstance(schedule, Once) and due and not ticket.manual):
+                # Beat's reading of Redis's clock may be a little ahead of ours.
+                due = schedule.due(max(now, min(due, now + 1)))
         self.run = Run(ticket.job, 0, start.token, due, since, stores.replica)._replace(
             id=self.start.ticket.id, worker=start.worker, retries=start.retries
         )

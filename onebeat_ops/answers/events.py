@@ -60,7 +60,8 @@ def events_of(alert: Accepted, now: float) -> Iterator[Event]:
 
 
 def silencing(held: Silenced) -> Event:
-    detail = f"{counted(held.times, 'raise')} held by silence {held.silence_id}"
+    what = counted(held.times, "raise") if held.times else "its delivery"
+    detail = f"{what} held by silence {held.silence_id}"
     return Event(
         held.last_at, "silenced", None, None, f"{detail}: {held.reason}" if held.reason else detail
     )

@@ -172,3 +172,16 @@ def test_every_resolve_that_waits_behind_a_later_alert_is_withdrawn(site, receiv
     keys = [key_of("down", "api")]
     runtime.current().ledger.write(lambda db: last_word.keep_true(db, keys, time.time(), "a"))
     assert states() == ["delivered", "cancelled"] * 2 + ["delivered"]
+
+
+def test_what_was_resolved_in_an_outage_holds_nothing_afterwards(machines, receiver, sql, states):
+    machines.cut_off("a", 'alerts.send("down", "api", severity="P1")')
+    machines.cut_off("a", RESOLVE)
+    machines.cut_off("a", 'alerts.send("down", "api", severity="P3")')
+    machines.forward("a")
+
+    assert sql("select level, ending from onebeat_incidents order by opened_at") == [
+        (2, "resolved"),
+        (0, None),
+    ]
+    assert alerts.send("down", "api", severity="P1").status == "accepted"

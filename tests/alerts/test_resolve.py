@@ -126,3 +126,10 @@ def test_a_failed_firing_is_not_retried_after_its_resolve(site, receiver, second
     wait_for(lambda: "failed" in states())
     alerts.resolve("service_down", subject="api")
     assert runtime.current().part(Outbox).retry() == 0
+
+
+def test_the_repeats_that_a_resolve_has_told_of_are_not_told_again(site, receiver):
+    site.activate()
+    alerts.send_many([Alert("a", 1)] * 3), alerts.resolve("a", 1), alerts.send("a", 1)
+    wait_for(lambda: len(story(receiver)) == 3)
+    assert [each.json["data"].get("repeats") for each in receiver.accepted] == [None, 2, None]

@@ -212,6 +212,17 @@ def test_an_entry_that_will_never_run_is_not_shown_as_paused_or_waiting(shop, cl
     assert status("expired").state != "waiting"
 
 
+def test_a_removed_entry_takes_no_next_due_time_from_a_job_with_its_schedule(shop, clock):
+    shop.stop()
+    shop.add("theirs", HOUR)
+    shop.start()
+    onebeat.schedule("removed", "bill", every="1h", args=[1])
+    clock.set(HOUR)
+    shop.tick()
+    onebeat.unschedule("removed")
+    assert [job.next_due is None for job in statuses().values()] == [True, False]
+
+
 def test_an_entry_that_no_beat_takes_is_overdue(any_site, shop, clock):
     onebeat.schedule("a", "bill", every="1h")
     assert troubles_at(clock, HOUR + 200) == []
