@@ -19,13 +19,17 @@ from django.conf import settings
 import onebeat
 
 DATABASE = os.environ["PROJECT_DATABASE"].replace("+psycopg", "")
+database = dj_database_url.parse(DATABASE)
+if DATABASE.startswith("sqlite"):
+    # As Django advises. Otherwise a save that has read first fails at once beside any other writer.
+    database["OPTIONS"] = {"transaction_mode": "IMMEDIATE", "timeout": 20}
 settings.configure(
     **{
         "SECRET_KEY": "only for tests",
         "ALLOWED_HOSTS": ["testserver"],
         "ROOT_URLCONF": __name__,
         "TIME_ZONE": "America/New_York",
-        "DATABASES": {"default": dj_database_url.parse(DATABASE)},
+        "DATABASES": {"default": database},
         "INSTALLED_APPS": [
             *(f"django.contrib.{app}" for app in ("admin", "auth", "contenttypes", "sessions")),
             "django.contrib.messages",
