@@ -145,7 +145,7 @@ class Dispatcher:
         if time.monotonic() < self._woken_at + _POLL:
             return False
         oldest = min((each.message.accepted_at for each in due), default=0)
-        return 0 <= self._redis.now() - oldest < _HEAD_START
+        return abs(self._redis.now() - oldest) < _HEAD_START
 
     def _serve(
         self, pool: ChannelPool, due: list[PendingDelivery], room: int, may_mute: bool

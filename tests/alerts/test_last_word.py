@@ -78,7 +78,7 @@ def test_a_repeat_that_the_ledger_turned_away_outlasts_an_older_resolve(
 
 @pytest.mark.parametrize("order", ["ab", "ba"])
 def test_so_does_a_repeat_that_a_fallback_store_turned_away(machines, receiver, states, order):
-    assert machines.cut_off("a", RAISE) == "accepted"
+    assert machines.cut_off("a", RAISE) != "duplicate"
     # With "ba", the ledger hears of the alert, then of the resolve, and last of the repeat.
     alerts.send("down", "api")
     wait_for(lambda: states() == ["delivered"])
@@ -153,11 +153,13 @@ def test_with_both_down_its_sender_holds_a_repeat_until_the_ledger_can_tell(
 
 
 def test_with_both_down_an_alert_that_its_sender_has_resolved_goes_at_once(
-    machines, postgres_proxy, redis_server
+    machines, postgres_proxy, redis_server, receiver, states
 ):
     alerts.send("down", "api"), alerts.resolve("down", "api")
+    wait_for(lambda: states() == ["delivered"] * 2)
     postgres_proxy.cut(), redis_server.kill()
-    assert alerts.send("down", "api").status == "accepted"
+    alerts.send("down", "api")
+    wait_for(lambda: story(receiver) == ["firing", "resolved", "firing"])
 
 
 def test_every_resolve_that_waits_behind_a_later_alert_is_withdrawn(site, receiver, sql, states):

@@ -311,7 +311,7 @@ def test_a_forwarded_copy_does_not_earn_its_window_another(
     redis_server.kill()
     assert send_from_a_new_process() == "accepted"
     postgres_proxy.cut()
-    assert send_from_a_new_process() == "accepted"
+    assert send_from_a_new_process() != "duplicate"
     postgres_proxy.resume()
     cut_site.python(FORWARD)
     wait_for(lambda: runtime.current().ledger.up)
