@@ -48,6 +48,8 @@ def merge(db: sa.Connection, bundle: Bundle, settings: Settings, now: float, rep
     if ended := _ended(db, resolved_at):
         resolution.resolve(db, sorted(ended), now, replica)
         resolution.backdate(db, ended)
+    if resolved:
+        _STILL_FIRING.run(db, {"keys": listed([row["key"] for row in resolved])})
     last_word.keep_true(db, last_word.at_stake(db, keys), now, replica)
     if unheard:
         resolution.free_unheard(db, sorted(unheard), now)
@@ -153,6 +155,17 @@ _MARK_RESOLVED = Prepared(
     alerts.update()
     .where(alerts.c.id == _own, alerts.c.resolved_at.is_(None))
     .values(resolved_at=_at)
+)
+# A key that still fires must keep an unresolved alert, or its next resolve would tell nobody.
+_STILL_FIRING = Prepared(
+    alerts.update()
+    .where(
+        alerts.c.id.in_(
+            sa.select(windows.c.alert_id).where(among(windows.c.key, "keys"), windows.c.firing)
+        ),
+        alerts.c.resolved_at.is_not(None),
+    )
+    .values(resolved_at=sa.null())
 )
 # A window from before a resolve holds nothing, even if a later alert keeps its key firing.
 _FREE_RESOLVED = Prepared(

@@ -187,3 +187,15 @@ def test_what_was_resolved_in_an_outage_holds_nothing_afterwards(machines, recei
         (0, None),
     ]
     assert alerts.send("down", "api", severity="P1").status == "accepted"
+
+
+def test_a_key_that_outlasts_a_forwarded_resolve_is_still_told_of_the_next(any_site, states):
+    any_site.activate()
+    sent = alerts.send("down", "api")
+    wait_for(lambda: states() == ["delivered"])
+    current = runtime.current()
+    copy = current.ledger.read(lambda db: export.of_alerts(db, [sent.id]))
+    copy.alerts[0]["resolved_at"] = time.time()
+
+    mirror.merge(current, copy)
+    assert alerts.resolve("down", "api").status == "accepted"
